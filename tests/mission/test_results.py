@@ -1,11 +1,14 @@
 import json
+from unittest import mock
 
 import pytest
 
 from sar_detect.detections import Detections
 from sar_detect.errors import SarError, UsageError
+from sar_detect.mission.journal import read_journal
 from sar_detect.mission.records import Record, Sighting
 from sar_detect.mission.results import ResultsWriter, read_records
+from sar_detect.mission.unfinished import SearchNote
 from sar_detect.mission.verdicts import Action, Verdict, append_action, joint_verdict, read_reviewed
 
 # As the first release wrote them. Every later release must read these very bytes.
@@ -65,6 +68,22 @@ def test_a_torn_last_line_is_passed_over_then_mended(tmp_path, tail):
     assert sources(tmp_path) == ["a"]
     write(tmp_path, "b")
     assert sources(tmp_path) == ["a", "b"]
+
+
+def test_a_line_that_is_being_written_is_not_read_in_halves(tmp_path):
+    first, second = VERSION_1_RECORDS.encode().splitlines(keepends=True)
+    arriving = mock.MagicMock()
+    arriving.open.return_value.__enter__.return_value = [first, second[:20], second[20:]]
+    assert [record.id for record in read_journal(arriving, Record)] == ["aa"]
+
+
+def test_a_second_card_with_raw_files_of_the_same_size_does_not_finish_the_first():
+    def card(*jpeg_sizes):
+        raws = {f"{number}.DNG": [24_000_000] for number in range(len(jpeg_sizes))}
+        return SearchNote("card", {**raws, **{f"{n}.JPG": [size] for n, size in enumerate(jpeg_sizes)}})
+
+    assert card(101, 102, 109).covers(card(101, 102, 103))
+    assert not card(201, 202, 203).covers(card(101, 102, 103))
 
 
 def test_only_a_searched_photo_has_a_list_of_detections(tmp_path):

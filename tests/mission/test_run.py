@@ -1,11 +1,13 @@
 """`sar-detect run`, with a model that finds red rectangles."""
 
+import errno
 import json
 import os
 import shutil
 import subprocess
 import sys
 import weakref
+from pathlib import Path
 from unittest import mock
 
 import cv2
@@ -157,6 +159,57 @@ def test_a_card_that_was_pulled_out_leaves_no_failure_once_it_is_searched(run, c
         assert run("card") == 1 and statuses(card) == [("a.jpg", "failed")]
     card.with_name("away").rename(card)
     assert run("card") == 0 and statuses(card) == [("a.jpg", "searched")]
+
+
+@pytest.mark.parametrize("name", ["card", "another drive"])
+def test_a_card_that_was_pulled_out_of_a_resumed_run_leaves_no_failure(run, card, monkeypatch, name):
+    shutil.copy(photo(card / "a.jpg"), card / "copy.jpg")
+    write_flight(card / "b.mp4", length=260)
+    assert run("card") == 0
+    before = statuses(card)
+    with monkeypatch.context() as patch:
+        patch.setattr(search, "note_search", lambda *_: card.exists() and card.rename("away"))
+        assert run("card") == 1 and len(statuses(card)) == len(before) + 3
+    card.with_name("away").rename(name)
+    assert run(name) == 0
+    assert [status for _, status in statuses(card)].count("failed") == 0 and len(statuses(card)) == len(
+        before
+    )
+
+
+def test_a_folder_that_was_refused_stays_failed_until_it_is_searched_whole(run, card, monkeypatch):
+    def refusing(folder, real=Path.iterdir):
+        if folder.name == "b":
+            raise PermissionError(errno.EPERM, "Operation not permitted")
+        return real(folder)
+
+    (card / "b").mkdir()
+    photo(card / "a.jpg"), photo(card / "b/1.jpg", 1), photo(card / "b/2.jpg", 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "iterdir", refusing)
+        assert run("card") == 1
+    run("card/b/1.jpg")
+    assert ("b", "failed") in statuses(card)
+    assert run("card") == 0 and [status for _, status in statuses(card)] == ["searched"] * 3
+
+
+def test_a_photo_fetched_from_icloud_makes_its_failure_good(run, card):
+    photo(card / "a.jpg")
+    (card / ".b.jpg.icloud").touch()
+    assert run("card") == 1
+    photo((card / ".b.jpg.icloud").rename(card / "b.jpg"), 1)
+    assert run("card") == 0 and statuses(card) == [("a.jpg", "searched"), ("b.jpg", "searched")]
+
+
+def test_an_archive_alone_is_a_wrong_call_that_leaves_no_failure(run, card, capsys):
+    (card / "flight.zip").touch()
+    assert run("card/flight.zip") == 2 and not (card.parent / "results").exists()
+    assert "unpack it" in capsys.readouterr().err
+
+
+def test_a_southern_take_off_may_be_pasted_with_its_comma(run, card, capsys):
+    assert run("card", "--takeoff", "-33.9,", "151.2") == 2
+    assert "need an elevation model" in capsys.readouterr().err
 
 
 def test_a_second_card_does_not_hide_the_first_card_s_failure(run, card):

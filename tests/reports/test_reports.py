@@ -214,6 +214,11 @@ def test_coco_leaves_out_changed_photos_and_those_that_miss_a_known_person(repor
     assert capsys.readouterr().out.count("Left out 1 reviewed picture") == 2
 
 
+def test_coco_knows_a_photo_as_large_as_a_video(report, monkeypatch):
+    monkeypatch.setattr("sar_detect.mission.identity._SAMPLE_BYTES", 16)
+    assert len(read_labels(report("coco"))) == 2
+
+
 def test_html_in_chromium(report, folder, browser, monkeypatch):
     monkeypatch.setattr(page, "UNREVIEWED_PICTURES", 2)
     note_search(folder, SearchNote("card two", {}))

@@ -30,7 +30,13 @@ def test_every_file_of_a_card_is_accounted_for(card):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "wanted"), [("*.jpg", {"A.JPG", "b.jpg"}), ("**/*.PNG", {"c.png"}), ("s*", {"c.png"})]
+    ("pattern", "wanted"),
+    [
+        ("*.jpg", {"A.JPG", "b.jpg"}),
+        ("?.jpg", {"A.JPG", "b.jpg"}),
+        ("**/*.PNG", {"c.png"}),
+        ("s*", {"c.png"}),
+    ],
 )
 def test_globs(card, pattern, wanted):
     assert names(find_photos([card / pattern])) == wanted
@@ -39,6 +45,14 @@ def test_globs(card, pattern, wanted):
 def test_a_name_with_brackets_is_a_name(tmp_path):
     (tmp_path / "day [1].jpg").touch()
     assert names(find_photos([tmp_path / "day [1].jpg"])) == {"day [1].jpg"}
+
+
+def test_a_glob_in_a_folder_with_brackets_stays_in_that_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder, name in (("day [1]", "a.jpg"), ("day 1", "b.jpg")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / name).touch()
+    assert names(find_photos(["day [1]/*.jpg"])) == {"a.jpg"}
 
 
 def test_a_file_reached_twice_is_listed_once_and_a_broken_link_is_reported(card):
@@ -58,7 +72,8 @@ def test_imagery_that_is_not_at_hand_is_reported(tmp_path):
     assert names(found.videos) == {"clip.MP4.part"}
 
 
-@pytest.mark.parametrize("name", ["missing", "*.tiff"])
-def test_a_name_of_nothing_is_refused(card, name):
+@pytest.mark.parametrize("name", ["missing", "*.tiff", ""])
+def test_a_name_of_nothing_is_refused(card, name, monkeypatch):
+    monkeypatch.chdir(card)
     with pytest.raises(UsageError, match="no such file"):
-        discover([card, card / name])
+        discover([card, name])

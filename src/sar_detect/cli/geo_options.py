@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,8 +15,9 @@ if TYPE_CHECKING:
 
 
 def add_geo_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("positions")
-    add = group.add_argument
+    # argparse would take a southern latitude with its comma, "-33.9,", for an option.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
+    add = parser.add_argument_group("positions").add_argument
     add("--dem", type=Path, metavar="FILE", help="a GeoTIFF elevation model (default: level ground)")
     add(
         "--takeoff",

@@ -51,7 +51,7 @@ def search(names: Sequence[str], args: argparse.Namespace, locator: Locator, **m
         with ResultsWriter(args.out, settings) as results:
             try:
                 with tqdm(total=len(inputs.to_search), unit="file", leave=False, miniters=0) as progress:
-                    for outcome in FolderSearch(detector, locator, results).search(inputs, names):
+                    for outcome in FolderSearch(inputs, detector, locator, results).search(names):
                         detections += outcome.detections
                         failures += outcome.status == "failed"
                         if not outcome.is_new:

@@ -29,11 +29,19 @@ def file_id(path: Path) -> str:
     return digest.hexdigest()[:_DIGITS]
 
 
+def has_content(photo: Path, id_: str) -> bool:
+    """A photo's id covers all of it, however large it is."""
+    try:
+        return content_id(photo.read_bytes()) == id_
+    except OSError:
+        return False
+
+
 def unsearched_ids(path: Path) -> list[str]:
     """Ids for a file that was not searched, best first. They outlast its repair, which its content does not.
 
     A cut-off copy shares its name and head with the whole one, and a file that could not be opened keeps its
-    place, size and time.
+    name, size and time.
     """
     head = b""
     with suppress(OSError):
@@ -45,9 +53,12 @@ def unsearched_ids(path: Path) -> list[str]:
 
 
 def place_id(path: Path) -> str:
+    """From the folder's listing alone. A card that was pulled out may return as another drive."""
     place = os.fsencode(path.absolute())
     with suppress(OSError):
         status = path.stat()
+        if status.st_size and path.is_file():
+            place = os.fsencode(path.name)
         place += f"{status.st_size} {status.st_mtime_ns}".encode()
     return content_id(place)
 

@@ -25,9 +25,7 @@ LineType = TypeVar("LineType", bound=Line)
 
 def decode_line(text: bytes, kind: type[LineType], where: str) -> LineType:
     try:
-        line = msgspec.json.decode(
-            text[len(codecs.BOM_UTF8) :] if text[:3] == codecs.BOM_UTF8 else text, type=kind
-        )
+        line = msgspec.json.decode(text.lstrip(codecs.BOM_UTF8), type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise SarError(f"{where} is damaged, or is not UTF-8 JSON ({error}); mend it") from None
     if line.format_version > FORMAT_VERSION:
@@ -47,7 +45,9 @@ def read_journal(path: Path, kind: type[LineType]) -> Iterator[LineType]:
         return
     with path.open("rb") as file:
         for number, text in enumerate(file, 1):
-            if text.strip() and not _is_torn(text):
+            if _is_torn(text):
+                return  # its rest may arrive, and would be read as a line of its own
+            if text.strip():
                 yield decode_line(text, kind, f"line {number} of {path}")
 
 

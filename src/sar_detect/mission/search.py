@@ -5,19 +5,22 @@ from __future__ import annotations
 import os
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Iterator, Sequence
 
 import cv2
 import numpy as np
+from msgspec.structs import replace
 
 from sar_detect.detector import Detector
 from sar_detect.errors import SarError, UsageError
 from sar_detect.mission.identity import content_id, file_id, place_id, printable, unsearched_ids
 from sar_detect.mission.locating import Locator
+from sar_detect.mission.mending import EarlierFailures
 from sar_detect.mission.pictures import FINDS_FOLDER, FRAMES_FOLDER, save_pictures
 from sar_detect.mission.records import Record, Status
-from sar_detect.mission.results import RECORDS_FILE, ResultsWriter
+from sar_detect.mission.results import RECORDS_FILE, ResultsWriter, read_records
 from sar_detect.mission.twins import ColourShots, Shot, has_thermal_name
 from sar_detect.mission.unfinished import SearchNote, note_search
 from sar_detect.runtime.cascade import Search
@@ -64,28 +67,24 @@ def find_inputs(names: Sequence[str], locator: Locator) -> Inputs:
 
     dem = locator.terrain and locator.terrain.path.resolve()
     inputs = discover(names, is_ours)
-    if not inputs.to_search:
-        raise UsageError(f"there are no photos or videos in {printable(' '.join(names))}")
-    return inputs
+    if inputs.photos or inputs.raws or inputs.videos:
+        return inputs
+    faults = [f"{path}: {reason}" for path, reason in inputs.unreadable.items()]
+    raise UsageError(printable("\n".join(faults) or f"there are no photos or videos in {' '.join(names)}"))
 
 
 class FolderSearch:
-    def __init__(self, detector: Detector, locator: Locator, results: ResultsWriter) -> None:
-        self._detector, self._locator, self._results = detector, locator, results
+    def __init__(self, inputs: Inputs, detector: Detector, locator: Locator, results: ResultsWriter) -> None:
+        self._inputs, self._detector, self._locator, self._results = inputs, detector, locator, results
         self._statuses = dict(results.statuses)
+        self._failures = EarlierFailures(self._statuses, results.paths, inputs.folders)
         self._originals: dict[str, Path] = {}  # the first of this search's files to have each id
         self._colour_photos, self._colour_videos = ColourShots(), ColourShots()
-        self._failed_here = {
-            results.paths[key]: key
-            for key, status in results.statuses.items()
-            if status == "failed" and key in results.paths
-        }
-        self._is_same_card: dict[Path, bool] = {}
-        self._places: dict[Path, str] = {}  # taken at the start, in case the card is pulled out
+        self._places = {path: place_id(path) for path in inputs.to_search}  # in case the card is pulled out
 
-    def search(self, inputs: Inputs, names: Sequence[str]) -> Iterator[Outcome]:
+    def search(self, names: Sequence[str]) -> Iterator[Outcome]:
         """Each outcome is on the disk when it is yielded. `names` are what the user called the inputs."""
-        self._places = {path: place_id(path) for path in inputs.to_search}
+        inputs = self._inputs
         note = SearchNote.of(names, inputs.to_search)
         note_search(self._results.folder, note)
         for path, reason in inputs.unreadable.items():
@@ -128,7 +127,7 @@ class FolderSearch:
         try:
             data = read_photo_bytes(path)
             photo.id, photo.tags = content_id(data), read_tags(data)
-            if self._is_done(photo.id):
+            if self._statuses.get(photo.id) in ("searched", "partial"):
                 return photo
             rgb = decode_photo(data, path)
         except PhotoError as error:
@@ -140,20 +139,18 @@ class FolderSearch:
             photo.extra_person_px = self._locator.extra_person_px(photo.tags, photo.size_wh)
         return photo
 
-    def _is_done(self, id_: str) -> bool:
-        return self._statuses.get(id_) in ("searched", "partial")
-
     def _finish(self, photo: _Photo, search: Search | None) -> Outcome:
         if photo.id in self._originals:
             outcome = self._leave_copy(photo.path, photo.id)
         elif search is None or photo.rgb is None:
             self._results.note_path(photo.id, printable(photo.path.absolute()))
+            self._withdraw(self._failures.made_good_by(photo.path), photo.id)
             outcome = Outcome(photo.path, self._statuses[photo.id], is_new=False)
         else:
             reason = "; ".join(filter(None, (photo.fault, search.shortfall))) or None
             record = _record(photo.path, photo.id, "partial" if reason else "searched", reason)
             record.height, record.width = photo.rgb.shape[:2]
-            record.person_px, record.replaces = search.person_px, self._made_good(photo.path)
+            record.person_px, record.replaces = search.person_px, self._failures.made_good_by(photo.path)
             record.add_detections(search.detections, self._detector.min_score)
             self._locator.locate(record, photo.tags)
             save_pictures(self._results.folder, record, photo.rgb, record.detections)
@@ -173,7 +170,7 @@ class FolderSearch:
         if file.id in self._originals:
             yield self._leave_copy(path, file.id)
             return
-        file.replaces = self._made_good(path)
+        file.replaces = self._failures.made_good_by(path)
         self._results.note_path(file.id, printable(path.absolute()))
         is_new = False
         try:
@@ -190,6 +187,8 @@ class FolderSearch:
             failure.replaces = [file.key, *file.replaces]  # the first stood for the video until now
             yield self._append(path, failure)
         else:
+            if not is_new:
+                self._withdraw(file.replaces, file.id)
             self._originals[file.id] = path
             frames = Counter(status for key, status in self._statuses.items() if key.startswith(file.id))
             in_full = not frames["failed"] and frames["searched"] > frames["partial"]  # turns blur a few
@@ -213,10 +212,10 @@ class FolderSearch:
 
     def _leave(self, path: Path, status: Status, reason: str, photo: _Photo | None = None) -> Outcome:
         record = _record(path, self._unsearched_id(path), status, reason)
-        if self._statuses.get(record.id) == "skipped":
+        record.replaces = [key for key in self._failures.made_good_by(path) if key != record.id]
+        if self._statuses.get(record.id) == "skipped" and not record.replaces:
             self._results.note_path(record.id, printable(path.absolute()))
             return Outcome(path, "skipped", is_new=False)
-        record.replaces = [key for key in self._made_good(path) if key != record.id]
         if photo:  # so that the plan can show where it was taken, and a reviewer can mark a person in it
             record.width, record.height = photo.size_wh or (None, None)
             record.lens = photo.tags.lens
@@ -225,6 +224,17 @@ class FolderSearch:
 
     def _unsearched_id(self, path: Path) -> str:
         return unsearched_ids(path)[0] if os.path.lexists(path) else self._places[path]
+
+    def _withdraw(self, keys: list[str], id_: str) -> None:
+        """For a file that was done, and then failed in a later run: its line is written again."""
+        if keys:
+            record = replace(self._earlier[id_], replaces=keys)
+            self._results.append(record)
+            self._note(record)
+
+    @cached_property
+    def _earlier(self) -> dict[str, Record]:
+        return {record.id: record for record in read_records(self._results.folder)}
 
     def _append(self, path: Path, record: Record) -> Outcome:
         self._results.append(record)
@@ -236,26 +246,6 @@ class FolderSearch:
             self._statuses.pop(key, None)
         self._statuses[record.key] = record.status
 
-    def _made_good(self, path: Path) -> list[str]:
-        """The keys of earlier failures of this same file. Another card's namesake stays failed."""
-        if not self._failed_here:
-            return []
-        keys = [key for key in unsearched_ids(path) if self._statuses.get(key) == "failed"]
-        failed_here = self._failed_here.get(printable(path.absolute()))
-        if failed_here and failed_here not in keys and self._holds_earlier_photos(path.absolute().parent):
-            keys.append(failed_here)
-        return keys
-
-    def _holds_earlier_photos(self, folder: Path) -> bool:
-        if folder not in self._is_same_card:
-            earlier = (
-                (id_, Path(path)) for id_, path in self._results.paths.items() if path and self._is_done(id_)
-            )
-            self._is_same_card[folder] = any(
-                path.parent == folder and _has_content(path, id_) for id_, path in earlier
-            )
-        return self._is_same_card[folder]
-
 
 def _record(path: Path, id_: str, status: Status, reason: str | None = None) -> Record:
     return Record(
@@ -265,10 +255,3 @@ def _record(path: Path, id_: str, status: Status, reason: str | None = None) -> 
 
 def _detector_failure(error: Exception) -> str:
     return f"the detector failed on it ({' '.join(str(error).split()) or 'there is not enough memory'})"
-
-
-def _has_content(path: Path, id_: str) -> bool:
-    try:
-        return file_id(path) == id_
-    except OSError:
-        return False

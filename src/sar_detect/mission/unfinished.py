@@ -27,8 +27,12 @@ class SearchNote(Line):
         """True of a moved folder, even with some files mended, but not of a second card's namesakes."""
         if any(len(self.sizes.get(name, ())) < len(sizes) for name, sizes in other.sizes.items()):
             return False
-        unchanged = sum(set(sizes) <= set(self.sizes[name]) for name, sizes in other.sizes.items())
-        return unchanged >= len(other.sizes) / 2
+        # Each size counts once: a camera's RAW files may all have the same.
+        every = {size for sizes in other.sizes.values() for size in sizes}
+        unchanged = {
+            size for name, sizes in other.sizes.items() for size in sizes if size in self.sizes[name]
+        }
+        return len(unchanged) >= len(every) / 2
 
 
 def _size(path: Path) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -13,7 +12,7 @@ import shapely
 from sar_detect.errors import UsageError
 from sar_detect.evaluation.coco import to_coco
 from sar_detect.evaluation.labels import LabelledPhoto
-from sar_detect.mission.identity import file_id
+from sar_detect.mission.identity import has_content
 from sar_detect.mission.records import Box, Record
 from sar_detect.reports.contents import Document, Report, counted
 
@@ -62,10 +61,7 @@ def _picture(folder: Path, record: Record) -> Path | None:
         path = (folder / (record.picture or "")).resolve()
         return path if path.is_file() else None
     path = Path(record.path or record.source).absolute()
-    with suppress(OSError):
-        if record.id in ("", file_id(path)):
-            return path
-    return None
+    return path if (has_content(path, record.id) if record.id else path.is_file()) else None
 
 
 def _array(boxes: list[Box]) -> np.ndarray:

@@ -44,6 +44,7 @@ class Inputs:
     hidden: list[Path] = field(default_factory=list)  # files and whole folders
     others: list[Path] = field(default_factory=list)
     unreadable: dict[Path, str] = field(default_factory=dict)  # with the reason
+    folders: list[Path] = field(default_factory=list)  # those that were listed whole
 
     @property
     def to_search(self) -> list[Path]:
@@ -69,20 +70,28 @@ def discover(
         if os.path.lexists(expanded):
             walk.add(Path(expanded), named=True)
             continue
-        matches = sorted(glob.glob(_in_any_case(expanded), recursive=True))  # noqa: PTH207  (may be absolute)
+        matches = _matches(Path(expanded)) if _is_pattern(expanded) else []
         if not matches:
-            raise UsageError(f"{name}: no such file or folder")
+            cure = "; Windows misreads a backslash before a closing quote" if '"' in expanded else ""
+            raise UsageError(f"{name}: no such file or folder{cure}")
         for match in matches:
             walk.add(Path(match), named=False)
     return walk.found
 
 
-def _in_any_case(pattern: str) -> str:
+def _is_pattern(text: str) -> bool:
+    return glob.escape(text) != text
+
+
+def _matches(pattern: Path) -> list[str]:
     """`*.jpg` also means `*.JPG`: cameras differ, and half a card must not go unsearched for that."""
-    stem, dot, suffix = pattern.rpartition(".")
-    if not (dot and "*" in stem and suffix.isalnum()):
-        return pattern
-    return stem + dot + "".join(f"[{letter.lower()}{letter.upper()}]" for letter in suffix)
+    if _is_pattern(pattern.name) and pattern.suffix[1:].isalnum():
+        any_case = "".join(f"[{letter.lower()}{letter.upper()}]" for letter in pattern.suffix[1:])
+        pattern = pattern.with_suffix(f".{any_case}")
+    # Brackets in the name of a folder that exists are no pattern.
+    folder = next(filter(os.path.isdir, pattern.parents), Path(pattern.anchor))
+    pattern = glob.escape(str(folder)) / pattern.relative_to(folder)
+    return sorted(glob.glob(str(pattern), recursive=True))  # noqa: PTH207  (it may be absolute)
 
 
 class _Walk:
@@ -105,6 +114,7 @@ class _Walk:
             if path.is_dir():
                 for child in sorted(path.iterdir()):
                     self.add(child, named=False)
+                self.found.folders.append(path)
             elif stand_in:
                 self.found.unreadable[path] = stand_in
             elif path.is_file():
