@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import threading
 
 import mgrs
 import pyproj
+
+_MGRS_TURN = threading.Lock()  # its C library keeps the zone in globals, and older releases do not guard them
 
 
 def coordinate_formats(lat: float, lon: float) -> dict[str, str]:
@@ -15,7 +18,8 @@ def coordinate_formats(lat: float, lon: float) -> dict[str, str]:
         "DDM": f"{_minutes(lat, 'NS')} {_minutes(lon, 'EW')}",
         "DMS": f"{_seconds(lat, 'NS')} {_seconds(lon, 'EW')}",
     }
-    reference = mgrs.MGRS().toMGRS(lat, lon)
+    with _MGRS_TURN:
+        reference = mgrs.MGRS().toMGRS(lat, lon)
     zone, square, digits = reference[:-12].strip(), reference[-12:-10], reference[-10:]
     if zone[0].isdigit():  # the zone comes from MGRS, which knows the exceptions off Norway and Svalbard
         easting, northing = _utm(int(zone[:-1]), lat < 0)(lon, lat)
