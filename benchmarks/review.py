@@ -1,6 +1,6 @@
 """Time `sar-detect review` on a large made-up mission, in real Chromium.
 
-python benchmarks/review.py [--photos 2000] [--things 11000]
+python benchmarks/review.py [--photos 2000] [--things 11000] [--weak 50]
 """
 
 import argparse
@@ -34,7 +34,7 @@ CROPS_LOADED = """() => {
 }"""
 
 
-def write_mission(folder, photos, things):
+def write_mission(folder, photos, things, weak):
     rng, locator, plane = np.random.default_rng(0), Locator(), Plane(46.8, -92.0)
     centres_m = np.column_stack(np.divmod(np.arange(photos), PHOTOS_A_LINE)) * STEP_M
     things_m = centres_m[rng.integers(photos, size=things)] + rng.uniform(-0.5, 0.5, (things, 2)) * STEP_M
@@ -43,13 +43,15 @@ def write_mission(folder, photos, things):
             find_picture(draw_terrain(rng, (800, 800), 40), (380, 380, 420, 420))
         )
         for number, (centre_m, (lon, lat)) in enumerate(zip(centres_m, plane.to_lonlat(centres_m).tolist())):
-            xy = (things_m - centre_m) * (PX_PER_M, -PX_PER_M) + SIZE_WH / 2
+            if number % PHOTOS_A_LINE == 0:
+                line_m = things_m[np.abs(things_m[:, 0] - centre_m[0]) < STEP_M[0]]
+            xy = (line_m - centre_m) * (PX_PER_M, -PX_PER_M) + SIZE_WH / 2
             xy = xy[((xy > 0) & (xy < SIZE_WH)).all(1)]
             record = Record(source=f"card/DJI_{number:04}.JPG", status="searched", id=f"{number:020x}")
             record.width, record.height = SIZE_WH.tolist()
-            record.add_detections(
-                Detections(np.hstack([xy - 20, xy + 20]), rng.uniform(0.3, 1, len(xy))), 0.3
-            )
+            scores = np.concatenate([rng.uniform(0.3, 1, len(xy)), rng.uniform(0.05, 0.29, weak)])
+            xy = np.vstack([xy, rng.uniform(20, SIZE_WH - 20, (weak, 2))])
+            record.add_detections(Detections(np.hstack([xy - 20, xy + 20]), scores), 0.3)
             pose = Pose(lat=lat, lon=lon, height_m=50.0, yaw_deg=0.0, pitch_deg=-90.0)
             locator.locate(record, Tags(pose, Lens.from_fov(90)))
             for sighting in record.detections:
@@ -98,9 +100,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--photos", type=int, default=2000)
     parser.add_argument("--things", type=int, default=11_000, help="on the ground; neighbours may merge")
+    parser.add_argument("--weak", type=int, default=50, help="candidates under the threshold, in each photo")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        write_mission(Path(folder), args.photos, args.things)
+        write_mission(Path(folder), args.photos, args.things, args.weak)
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         listed, times = zip(*(time_once(browser, folder) for _ in range(5)))
     print(f"{args.photos:,} photos, {listed[0]} finds listed; median of {len(times)}")

@@ -40,6 +40,20 @@ def test_agreement_raises_the_rank_but_not_past_a_clear_detection():
     assert finds[1].id == records[0].detections[0].id
 
 
+def test_weak_finds_come_last_so_the_rest_are_the_same_without_them():
+    records = [photo(n, [(0, 10)], [0.29]) for n in range(0, 24, 3)]
+    records += [photo(500, [(0, 500)], [0.31]), frame(0, [(0, 0)], [1], scores=[0.2])]
+    records += [frame(1, [(0, 0), (30, 0)], [1, 2], scores=[0.5, 0.1])]
+    finds = group_finds(records)
+    assert [(find.score, len(find.sightings)) for find in finds] == [(0.5, 2), (0.31, 1), (0.29, 8), (0.1, 1)]
+    assert group_finds(records, with_weak=False) == finds[:2]
+
+
+def test_a_person_seen_again_after_a_long_flight_is_one_find():
+    away = [photo(100 * n, [(0, 100 * n)]) for n in range(1, 40)]
+    assert sizes([photo(0, [(0, 5)]), *away, photo(5, [(0, 5)])]) == [2] + [1] * 39
+
+
 def test_neighbours_keep_their_identities_when_the_fix_drifts_by_more_than_their_spacing():
     people = [(0, 10), (1, 10), (2, 10)]
     records = [photo(0, people), photo(20, people, drift=(1.6, 0))]

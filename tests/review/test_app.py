@@ -2,9 +2,11 @@
 
 import json
 import re
+import socket
 import subprocess
 import sys
 import urllib.request
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -116,16 +118,50 @@ def test_a_folder_without_results_is_a_wrong_call(tmp_path, capsys):
     assert "no detections.jsonl" in capsys.readouterr().err
 
 
-def test_a_verdict_survives_a_kill(mission):
-    program = "import sar_detect.cli.main as m; m.sar_detect()"
+def test_a_weak_find_is_listed_when_asked_for_or_judged(client):
+    *strong, weak = client.get("/api/mission?weak").json["finds"]
+    assert client.get("/api/mission").json["finds"] == strong
+    client.post("/api/verdict", json={"sightings": [weak["sightings"][0]["id"]], "verdict": "person"})
+    last = client.get("/api/mission").json["finds"][-1]
+    assert (last["rank"], last["verdict"]) == (weak["rank"], "person")
+
+
+def test_a_port_in_use_is_a_wrong_call(mission, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert sar_detect(["review", str(mission.folder), "--port", str(taken.getsockname()[1])]) == 2
+    assert "leave --port out" in capsys.readouterr().err
+
+
+@contextmanager
+def given_a_verdict(mission, prelude=""):
+    """The real command, once it has answered a verdict."""
+    program = f"{prelude}\nimport sys, sar_detect.cli.main as m; sys.exit(m.sar_detect())"
     command = [sys.executable, "-c", program, "review", str(mission.folder), "--no-browser"]
     sighting = read_reviewed(mission.folder)[0][0].detections[0].id
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = re.search(r"http://127\.0\.0\.1:\d+/", server.stdout.readline())[0]
             body = json.dumps({"sightings": [sighting], "verdict": "person"}).encode()
             request = urllib.request.Request(f"{url}api/verdict", body, {"Content-Type": "application/json"})
             urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
+            yield server
         finally:
             server.kill()
     assert read_reviewed(mission.folder)[1][sighting].label == "person"
+
+
+def test_a_verdict_survives_a_kill(mission):
+    with given_a_verdict(mission) as server:
+        server.kill()
+
+
+def test_ctrl_c_in_the_middle_of_a_verdict_saves_it_and_ends_quietly(mission):
+    interrupting = (
+        "import signal, time, _thread, sar_detect.mission.verdicts as v; real = v.append_to_journal\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job ignores it
+        "def late(*a, **k):\n"
+        "    _thread.interrupt_main(); time.sleep(1.5); real(*a, **k)\n"
+        "v.append_to_journal = late"
+    )
+    with given_a_verdict(mission, interrupting) as server:
+        assert (server.wait(60), server.stderr.read()) == (0, "")

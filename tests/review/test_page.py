@@ -84,6 +84,12 @@ def test_a_sighting_that_joins_a_clue_is_still_to_review(page, mission):
     expect(page.locator("#find-filters [data-verdict=unreviewed] b")).to_have_text("3")
 
 
+def test_keys_work_on_a_keyboard_of_another_script(page):
+    for key, code in (("\u3154", "KeyP"), ("\u00e7", "KeyP"), ("\u0442", "KeyN")):
+        page.dispatch_event("body", "keydown", {"key": key, "code": code})
+    expect_verdicts(page, "person", "not", "unreviewed")
+
+
 def test_a_held_key_rejects_one_find_only(page):
     for _ in range(3):
         page.keyboard.down("n")
@@ -141,8 +147,11 @@ def test_a_verdict_that_the_disk_refuses_is_taken_back_aloud(page, monkeypatch):
 
     monkeypatch.setattr("sar_detect.mission.verdicts.append_to_journal", full)
     page.keyboard.press("p")
-    expect(page.locator("#alarm")).to_contain_text("NOT SAVED: the verdict on #1. No space left")
-    expect_verdicts(page, "unreviewed")
+    page.keyboard.press("n")
+    expect(page.locator("#alarm")).to_contain_text(
+        "NOT SAVED: the verdict on #1, the verdict on #2. No space"
+    )
+    expect_verdicts(page, "unreviewed", "unreviewed")
 
 
 def test_a_download_comes_with_notes_on_what_it_lacks(page):

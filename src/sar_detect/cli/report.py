@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 from pathlib import Path
 
 from sar_detect.cli.geo_options import add_area_argument, area_from
@@ -24,6 +25,7 @@ def main(args: argparse.Namespace) -> int:
     if args.min_score is not None and not 0 <= args.min_score <= 1:
         raise UsageError(f"--min-score must be from 0 to 1, not {args.min_score:g}")
     path = _destination(args)
+    gc.set_threshold(200_000)  # by default, collecting takes much of the time to write a large report
     document = render_report(args.folder, args.format, area_from(args), args.min_score)
     try:
         write_atomically(path, document.content)
@@ -38,7 +40,7 @@ def _destination(args: argparse.Namespace) -> Path:
     name = FORMATS[args.format].file_name
     path = args.out or args.folder / "reports" / name
     path = path / name if path.is_dir() else path
-    is_result = path.suffix == ".jsonl" or path.name == "settings.json"
+    is_result = path.suffix.lower() == ".jsonl" or path.name.lower() == "settings.json"
     if path.exists() and (is_result or (args.area and args.area.exists() and path.samefile(args.area))):
         raise UsageError(f"{path} is an input of this report; name another file with --out")
     return path

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 import logging
+import socket
 import threading
 import webbrowser
 from pathlib import Path
@@ -30,16 +31,15 @@ def main(args: argparse.Namespace) -> int:
     if not 0 <= args.port <= 65535:
         raise UsageError(f"the port must be from 0 to 65535, not {args.port}")
     app = create_app(args.folder, area_from(args))
-    try:
-        server = create_server(
-            app, host="127.0.0.1", port=args.port, threads=8, max_request_body_size=1 << 24
-        )
+    try:  # waitress's own socket would, on Windows, share its port with a review that is already open
+        listener = socket.create_server(("127.0.0.1", args.port))
     except OSError as error:
         raise UsageError(f"cannot use port {args.port} ({error.strerror}); leave --port out") from None
+    server = create_server(app, sockets=[listener], threads=8, max_request_body_size=1 << 24)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page of crops always queues
     url = f"http://127.0.0.1:{server.effective_port}/"
     print(f"Review at {url}\nEach verdict is saved at once. Stop with Ctrl+C.", flush=True)
     if not args.no_browser:
         threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
-    server.run()
+    server.run()  # after Ctrl+C, it returns once the requests in hand are done
     return 0

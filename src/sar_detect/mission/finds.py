@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import List, Mapping, NamedTuple, Sequence, Tuple
+from typing import Iterable, List, Mapping, NamedTuple, Sequence, Tuple
 
 import lap
 import numpy as np
@@ -21,6 +21,7 @@ _MOVEMENT_SIGMA_M = 1.0
 _WEAK_GATE = 3.0  # weak candidates are many, so they must fit better
 _CLEAR_SCORE = 0.7  # two clear detections go together before either is paired with a doubtful one
 _MOST_WEAK = 32  # a picture's other weak candidates stay single finds: in such clutter a fit means nothing
+_STRETCH = 16  # pictures for which the finds nearby are picked out at once, so that long flights stay quick
 _RADIUS_SIGMAS = 2.146  # a round error's 90% radius
 
 
@@ -48,15 +49,23 @@ class Find(NamedTuple):
     def sighting_ids(self) -> list[str]:
         return [sighting.id for _, sighting in self.sightings]
 
+    @property
+    def is_weak(self) -> bool:
+        """None of its sightings reached the search's minimum score."""
+        return self.looks[0].is_weak
 
-def group_finds(records: Sequence[Record]) -> list[Find]:
-    """Every sighting, the weak ones too, in exactly one find. The likeliest find comes first."""
-    looks, single = _looks(records)
+
+def group_finds(records: Sequence[Record], with_weak: bool = True) -> list[Find]:
+    """Every sighting in exactly one find, the likeliest first.
+
+    Weak finds come last, so leaving them out, which is far quicker, changes neither the rest nor their ranks.
+    """
+    looks, single = _looks(records, with_weak)
     # A weak candidate never joins a detection: a faint person must not vanish with a rejected rock.
     groups = _merged([look for look in looks if look.position and not look.is_weak], _GATE)
     groups += _merged([look for look in looks if look.position and look.is_weak], _WEAK_GATE)
     groups += [[look] for look in looks if not look.position] + [[look] for look in single]
-    return sorted(map(_find, groups), key=lambda find: -find.rank_score)
+    return _ranked(map(_find, groups))
 
 
 def split_finds(finds: Sequence[Find], verdicts: Mapping[str, Verdict]) -> list[Find]:
@@ -65,7 +74,11 @@ def split_finds(finds: Sequence[Find], verdicts: Mapping[str, Verdict]) -> list[
     for find in finds:
         is_judged = verdicts and len(find.looks) > 1 and not verdicts.keys().isdisjoint(find.sighting_ids)
         parted += map(_find, _parts(find.looks, verdicts)) if is_judged else [find]
-    return sorted(parted, key=lambda find: -find.rank_score)
+    return _ranked(parted)
+
+
+def _ranked(finds: Iterable[Find]) -> list[Find]:
+    return sorted(finds, key=lambda find: (find.is_weak, -find.rank_score))
 
 
 def _parts(looks: list[Look], verdicts: Mapping[str, Verdict]) -> list[list[Look]]:
@@ -77,7 +90,7 @@ def _parts(looks: list[Look], verdicts: Mapping[str, Verdict]) -> list[list[Look
     return [part for part in ([look for look, _ in rest if look not in rejected], rejected, *apart) if part]
 
 
-def _looks(records: Sequence[Record]) -> tuple[list[Look], list[Look]]:
+def _looks(records: Sequence[Record], with_weak: bool) -> tuple[list[Look], list[Look]]:
     """Those that may merge, in the order of their pictures, and those that may not."""
     looks: list[Look] = []
     single: list[Look] = []
@@ -85,6 +98,8 @@ def _looks(records: Sequence[Record]) -> tuple[list[Look], list[Look]]:
     for number, record in enumerate(records):
         for is_weak, sightings in ((False, record.detections), (True, record.weak)):
             for place, sighting in enumerate(sightings):
+                if is_weak and not with_weak and sighting.track is None:
+                    continue
                 position = sighting if sighting.lat is not None and sighting.error_m is not None else None
                 look = Look([(record, sighting)], sighting, position, number, is_weak)
                 if sighting.track is None:
@@ -95,7 +110,8 @@ def _looks(records: Sequence[Record]) -> tuple[list[Look], list[Look]]:
         best = max(track, key=lambda look: look.best.score)
         placed = _best_placed(track, best.best.score)
         seen = [look.seen[0] for look in track]
-        looks.append(Look(seen, best.best, placed.position, placed.picture, best.is_weak))
+        if with_weak or not best.is_weak:
+            looks.append(Look(seen, best.best, placed.position, placed.picture, best.is_weak))
     return sorted(looks, key=lambda look: look.picture), single
 
 
@@ -130,15 +146,21 @@ def _merged(looks: list[Look], gate: float) -> list[list[Look]]:
         return []
     points = _points(looks)
     starts = np.flatnonzero(np.diff([look.picture for look in looks], prepend=-1))
-    lows = (np.minimum.reduceat(points[:2], starts, axis=1) - _FARTHEST_M).T.tolist()
-    highs = (np.maximum.reduceat(points[:2], starts, axis=1) + _FARTHEST_M).T.tolist()
+    spans = list(zip(starts.tolist(), [*starts[1:].tolist(), len(looks)]))
+    lows = np.minimum.reduceat(points[:2], starts, axis=1) - _FARTHEST_M
+    highs = np.maximum.reduceat(points[:2], starts, axis=1) + _FARTHEST_M
     anchors = np.empty_like(points)  # for each find, the point of its latest good look
     groups: list[list[Look]] = []
     best_scores: list[float] = []
     frames: dict[int, set[int]] = {}  # for finds in video, the pictures that they are in
-    for start, end, low, high in zip(starts.tolist(), [*starts[1:].tolist(), len(looks)], lows, highs):
-        east, north = anchors[:2, : len(groups)]
-        near = ((east > low[0]) & (east < high[0]) & (north > low[1]) & (north < high[1])).nonzero()[0]
+    for number, (start, end) in enumerate(spans):
+        if number % _STRETCH == 0:
+            ahead, known = slice(number, number + _STRETCH), len(groups)
+            around = _is_within(anchors[:2, :known], lows[:, ahead].min(1), highs[:, ahead].max(1)).nonzero()[
+                0
+            ]
+        near = np.concatenate([around, np.arange(known, len(groups))])
+        near = near[_is_within(anchors[:2].take(near, axis=1), lows[:, number], highs[:, number])]
         worths = _worths(points[:, start:end, None], anchors[:, None, near], gate)
         is_video = looks[start].seen[0][0].frame is not None
         if is_video:  # a track spans pictures, so it can meet a find with which it shares one
@@ -158,6 +180,11 @@ def _merged(looks: list[Look], gate: float) -> list[list[Look]]:
             if is_video:
                 frames.setdefault(find, set()).update(pictures[index - start])
     return groups
+
+
+def _is_within(points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    east, north = points
+    return (east > low[0]) & (east < high[0]) & (north > low[1]) & (north < high[1])
 
 
 def _points(looks: list[Look]) -> np.ndarray:

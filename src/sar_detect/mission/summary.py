@@ -78,9 +78,8 @@ def _faults(records: Sequence[Record], status: Status, title: str) -> Iterator[s
 
 
 def _finds(records: Sequence[Record], folder: Path) -> Iterator[str]:
-    detected = {sighting.id for record in records for sighting in record.detections}
     every_find = group_finds(records)
-    finds = [find for find in every_find if not detected.isdisjoint(find.sighting_ids)]
+    finds = [find for find in every_find if not find.is_weak]
     yield ""
     if finds:
         yield f"Possible people: {len(finds):,}, with pictures in {printable(folder / FINDS_FOLDER)}"

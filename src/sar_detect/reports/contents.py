@@ -118,12 +118,8 @@ class Report:
 
     @cached_property
     def entries(self) -> list[Entry]:
-        detected = {sighting.id for record in self.records for sighting in record.detections}
-
         def is_strong(find: Find) -> bool:
-            if self._min_score is None:
-                return not detected.isdisjoint(find.sighting_ids)
-            return find.score >= self._min_score
+            return not find.is_weak if self._min_score is None else find.score >= self._min_score
 
         return [
             entry

@@ -18,8 +18,10 @@ from sar_detect.review.guard import guard
 from sar_detect.review.mission import Mission
 
 # Windows' registry may give other types, which browsers then refuse.
-for _suffix, _type in {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}.items():
-    mimetypes.add_type(_type, _suffix)
+mimetypes.add_type("text/html", ".html")
+mimetypes.add_type("text/css", ".css")
+mimetypes.add_type("text/javascript", ".js")
+mimetypes.add_type("image/svg+xml", ".svg")
 
 
 class _VerdictRequest(msgspec.Struct):

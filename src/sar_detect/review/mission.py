@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Iterable
 
 from sar_detect.errors import UsageError
 from sar_detect.mission.finds import Find, Seen, group_finds, split_finds
+from sar_detect.mission.identity import printable
 from sar_detect.mission.records import Record
 from sar_detect.mission.results import MOVES_FILE, RECORDS_FILE, read_records, read_settings
 from sar_detect.mission.unfinished import SEARCHES_FILE, unfinished_searches
@@ -23,10 +25,24 @@ from sar_detect.mission.verdicts import (
 from sar_detect.review.listing import find_for_page, photo_for_page
 
 
-class Snapshot(NamedTuple):
-    records: dict[str, Record]  # by key, with the people whom reviewers marked
-    sightings: dict[str, Seen]  # by id
-    finds: Future[list[Find]]  # grouped while the browser starts
+class Snapshot:
+    """The records at one moment, with the people whom reviewers marked."""
+
+    def __init__(self, records: list[Record], grouper: ThreadPoolExecutor) -> None:
+        self.records = {record.key: record for record in records}
+        self.sightings = {each.id: (record, each) for record in records for each in record.sightings}
+        self._strong = grouper.submit(group_finds, records, with_weak=False)  # while the browser starts
+
+    def finds(self, with_weak: bool) -> list[Find]:
+        return self._every_find if with_weak else self._strong.result()
+
+    def has_weak_among(self, sighting_ids: Iterable[str]) -> bool:
+        seen = filter(None, map(self.sightings.get, sighting_ids))
+        return any(sighting not in record.detections for record, sighting in seen)
+
+    @cached_property
+    def _every_find(self) -> list[Find]:
+        return group_finds(list(self.records.values()))
 
 
 class Mission:
@@ -52,23 +68,20 @@ class Mission:
         Weak candidates can far outnumber the finds, so those without a verdict are given only when asked for.
         """
         version, actions = self._update()
-        records, _, grouped = self.snapshot
-        verdicts = verdicts_from(actions)
-        finds = split_finds(grouped.result(), verdicts)
-        min_score = read_settings(self.folder).get("min_score", 0)
-        numbers = {id(record): number for number, record in enumerate(records.values())}
+        snapshot, verdicts = self.snapshot, verdicts_from(actions)
+        finds = split_finds(snapshot.finds(with_weak or snapshot.has_weak_among(verdicts)), verdicts)
+        numbers = {id(record): number for number, record in enumerate(snapshot.records.values())}
         return {
-            "name": self.folder.resolve().name,
+            "name": printable(self.folder.resolve().name),
             "version": version,
-            "min_score": min_score,
+            "min_score": read_settings(self.folder).get("min_score", 0),
             "unfinished": unfinished_searches(self.folder),
             "can_undo": bool(actions),
-            "photos": [photo_for_page(record) for record in records.values()],
-            "find_count": len(finds),
+            "photos": [photo_for_page(record) for record in snapshot.records.values()],
             "finds": [
                 find_for_page(find, rank, numbers, verdicts)
                 for rank, find in enumerate(finds, 1)
-                if with_weak or find.score >= min_score or not verdicts.keys().isdisjoint(find.sighting_ids)
+                if with_weak or not find.is_weak or not verdicts.keys().isdisjoint(find.sighting_ids)
             ],
         }
 
@@ -103,15 +116,10 @@ class Mission:
             version, actions = self.version(), read_actions(self.folder)
             made_from = version["records"], [action for action in actions if action.mark]
             if made_from != self._made_from:
-                self.snapshot, self._made_from = self._read(actions), made_from
+                records = read_records(self.folder)
+                add_marks(records, actions)
+                self.snapshot, self._made_from = Snapshot(records, self._grouper), made_from
         return version, actions
-
-    def _read(self, actions: list[Action]) -> Snapshot:
-        records = read_records(self.folder)
-        add_marks(records, actions)
-        sightings = {sighting.id: (record, sighting) for record in records for sighting in record.sightings}
-        finds = self._grouper.submit(group_finds, records)
-        return Snapshot({record.key: record for record in records}, sightings, finds)
 
     def _size(self, *names: str) -> int:
         return sum(path.stat().st_size for name in names if (path := self.folder / name).exists())

@@ -21,15 +21,19 @@ const THRESHOLD_STEP = 0.05;
 const VERDICT_KEYS = { p: "person", c: "clue", u: "unsure", n: "not" };
 
 let planVersion;
-let notSaved = ""; // stays on screen until dismissed: a later success does not bring the lost verdict back
+// These stay on screen until dismissed: a later success does not bring a lost verdict back.
+const unsaved = new Set();
+let whyUnsaved;
 
 function alarm(text) {
+  const notSaved = unsaved.size && `NOT SAVED: ${[...unsaved].join(", ")}. ${whyUnsaved} (Click to dismiss.)`;
   const all = [notSaved, text].filter(Boolean).join(" ");
   Object.assign($("#alarm"), { textContent: all, hidden: !all });
 }
 
 function failedToSave(what, error) {
-  notSaved = `NOT SAVED: ${what}. ${error.message} (Click to dismiss.)`;
+  unsaved.add(what);
+  whyUnsaved = error.message;
   alarm("");
 }
 
@@ -212,8 +216,11 @@ const SINGLE_KEYS = {
   "?": showHelp,
 };
 
+// On a Korean, Cyrillic or Greek keyboard, a key counts as the Latin letter in its place.
+const keyOf = ({ key, code }) => (/^(?!\p{sc=Latin})\p{L}$/u.test(key) ? code.replace("Key", "") : key);
+
 document.onkeydown = (event) => {
-  const key = event.key.toLowerCase();
+  const key = keyOf(event).toLowerCase();
   if (event.target === $("#note")) {
     if ((key === "enter" || key === "escape") && !event.isComposing) $("#note").blur();
     return;
@@ -242,7 +249,10 @@ $("#zoom").onclick = toggleZoom;
 $("#mark").onclick = toggleMarking;
 $("#help").onclick = showHelp;
 $("#export").onclick = showExports;
-$("#alarm").onclick = () => alarm((notSaved = ""));
+$("#alarm").onclick = () => {
+  unsaved.clear();
+  alarm("");
+};
 // The note belongs to the find that was selected while it was typed, so it is saved before any click acts.
 document.addEventListener("pointerdown", (event) => event.target !== $("#note") && $("#note").blur(), true);
 window.onbeforeunload = (event) => {

@@ -14,7 +14,7 @@ async function download(event) {
     const name = response.headers.get("File-Name");
     const href = URL.createObjectURL(await response.blob());
     element("a", { href, download: name }).click();
-    URL.revokeObjectURL(href);
+    setTimeout(() => URL.revokeObjectURL(href), 60_000); // a browser may first ask where to save it
     tell([`Downloaded ${name}.`, ...JSON.parse(response.headers.get("Notes"))]);
   } catch (error) {
     tell([`Nothing was downloaded: ${error.message}`]);

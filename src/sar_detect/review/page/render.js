@@ -89,8 +89,7 @@ function renderFinds() {
   renderFilters($("#find-filters"), "findFilter", FIND_FILTERS, findsIn);
   if (state.view === "plan") plan.show(state.mission.photos, finds, find);
   else findGrid.show(finds, find);
-  const weaker = state.mission.find_count - findsIn("all").length;
-  const lower = weaker ? `lower the threshold for ${count(weaker, "weaker candidate")}, and ` : "";
+  const lower = state.threshold > 0 ? "lower the threshold for weaker candidates, and " : "";
   renderNothing(
     finds,
     `No finds here. That does not mean that nobody is there: ${lower}look through the photos.`,
