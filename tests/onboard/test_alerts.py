@@ -3,6 +3,7 @@ import socket
 import sys
 import threading
 import time
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
 
 from sar_detect.errors import UsageError
+from sar_detect.geo.ground import IF_LEVEL
 from sar_detect.mission.records import Record, Sighting
 from sar_detect.mission.tracking import Track
 from sar_detect.onboard.alerts import Alert, AlertBook, Health
@@ -24,7 +26,7 @@ DEGREES_A_METRE = 1 / 111_150
 
 
 def alert(number=1, **fields):
-    place = {"lat": -46.12345, "lon": -179.12345, "error_m": 123.4}
+    place = {"lat": -46.12345, "lon": -179.12345, "error_m": 123.4, "ground": "level"}
     return Alert(
         **{
             "number": number,
@@ -108,6 +110,7 @@ def test_cot_events_are_sent_again_after_a_tcp_link_drops():
         -179.12345,
         57.5,
     ]
+    assert placed.find("detail/remarks").text.endswith(f"+-124m {IF_LEVEL}")
     assert float(unplaced.find("point").get("ce")) == 9999999
     assert "NO POSITION" in unplaced.find("detail/contact").get("callsign")
 
@@ -134,7 +137,35 @@ def test_statustext_fits_one_message_and_is_sent_again_when_the_ground_station_r
             station.heartbeat_encode(mavlink.MAV_TYPE_GCS, 8, 0, 0, 4).pack(station), first[2]
         )
         assert next_alert() == first
-    assert first[:2] == ("SAR #123456 100% -46.12345,-179.12345 +-124m", mavlink.MAV_SEVERITY_WARNING)
+    assert first[:2] == ("#123456 100% -46.12345,-179.12345 +-124m if level", mavlink.MAV_SEVERITY_WARNING)
+
+
+@pytest.mark.parametrize(
+    ("on_terrain", "text"),
+    [
+        (False, "SAR person #1 87% 46.84248,9.99385 +-6m if level"),
+        (True, "SAR person #1 87% 46.84248,9.99385 +-6m"),
+    ],
+)
+def test_an_alert_says_when_its_radius_rests_on_level_ground(on_terrain, text):
+    book, track, sent = AlertBook(0.3), track_with(0.87), []
+    sighting = Sighting(BOX, 0.87, 46.84248, 9.99385, 5.5, on_terrain=on_terrain)
+    book.note(Record(source="a", status="searched"), {track: sighting})
+    StatusText(SimpleNamespace(send=sent.append)).send_alert(*book.news([track], 0), is_repeat=False)
+    assert [message.text for message in sent] == [text]
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "is_same"),
+    [
+        ("/dev/ttyTHS1,57600", "serial:/dev/ttyTHS1", True),
+        ("/dev/ttyTHS1,57600", "/dev/ttyTHS2,57600", False),
+        ("udpin:0.0.0.0:14551", "udp://:14551", True),
+        ("udpin:127.0.0.1:14551", "udpout:127.0.0.1:14551", False),
+    ],
+)
+def test_a_link_is_known_however_it_is_spelt(name, other, is_same):
+    assert Channel(name, "udpin").has_name(other) == is_same
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")

@@ -1,4 +1,5 @@
 import errno
+import os
 import threading
 import time
 
@@ -11,14 +12,15 @@ from sar_detect.errors import UsageError
 from sar_detect.mission.frames import SearchedFrame
 from sar_detect.mission.locating import Locator
 from sar_detect.mission.records import Record, Sighting
-from sar_detect.mission.results import read_records
+from sar_detect.mission.results import ResultsWriter, read_records
+from sar_detect.onboard.alerts import Alert
 from sar_detect.onboard.navigation import Navigation, read_log
 from sar_detect.onboard.recorder import Recorder, folder_bytes
 from sar_detect.onboard.search import LiveSearch
 from sar_detect.sources.live import Camera
 from sar_detect.synthetic.panning import write_video
 from tests.sources.test_mavlink import START_S, packed, position
-from tests.video import ground_with
+from tests.video import ground_with, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +118,47 @@ def test_a_stalled_disk_loses_no_find_or_gap_and_owns_up_to_the_rest(tmp_path, m
         (6, 7, slow),
         (8, 9, "no signal"),
     ]
+
+
+def test_a_gap_that_the_disk_refused_is_written_when_it_recovers(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    with Recorder(tmp_path, {}, 1e9) as recorder:
+        with monkeypatch.context() as patch:
+            patch.setattr(ResultsWriter, "append", refuse)
+            recorder.add(Record(source="a", status="failed", reason="no signal", time_s=1, end_s=9))
+            assert wait_for(lambda: recorder.failure) == "not recording (input/output error)"
+        recorder.add(SearchedFrame(Record(source="a", status="searched", frame=0, time_s=9), None, {}, []))
+    assert [record.status for record in read_records(tmp_path)] == ["failed", "searched"]
+    assert recorder.failure is None
+
+
+def test_a_gap_is_forced_to_the_disk_even_when_only_an_alert_follows(tmp_path, monkeypatch):
+    recorder, synced = Recorder(tmp_path, {}, 1e9), []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append(os.fstat(file).st_ino))
+    recorder.add(Record(source="a", status="failed", reason="no signal", time_s=1))
+    recorder.add(Alert(number=1, revision=1, unix_s=0, score=1, id="a", track=1, box=(0, 0, 9, 9)))
+    with recorder:
+        pass
+    assert synced == [(tmp_path / name).stat().st_ino for name in ("detections.jsonl", "alerts.jsonl")]
+
+
+def test_results_that_a_stuck_disk_never_took_are_a_failure(tmp_path, monkeypatch):
+    is_free = threading.Event()
+    monkeypatch.setattr("sar_detect.onboard.recorder._LAST_WRITES_S", 0.01)
+    monkeypatch.setattr(ResultsWriter, "append", lambda *_: is_free.wait())
+    with Recorder(tmp_path, {}, 1e9) as recorder:
+        recorder.add(Record(source="a", status="failed", reason="no signal", time_s=1))
+    assert recorder.failure == "the last results were not recorded"
+    is_free.set()
+
+
+def test_results_in_one_tick_of_a_coarse_clock_give_no_rate(clip):
+    live = LiveSearch(Navigation(Camera(str(clip))), Locator())
+    live._camera.started_monotonic_s, live._idle, live._trouble = 0, None, lambda _: None
+    live._results_s.extend([time.monotonic()] * 2)
+    assert live.health().fps == 0
 
 
 def test_a_log_is_never_lined_up_with_the_video_by_a_guess(clip, tmp_path):

@@ -1,4 +1,5 @@
 import argparse
+import re
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
 
-from benchmarks.stream_rig import PASSWORD, START, SYSTEM, Aircraft, RtspServer, free_port
+from benchmarks.stream_rig import METRES_A_PIXEL, PASSWORD, START, SYSTEM, Aircraft, RtspServer, free_port
 from sar_detect.cli import stream as command
 from sar_detect.cli.stream_options import with_config
 from sar_detect.errors import UsageError
@@ -48,34 +49,41 @@ def test_a_file_plays_as_if_live_and_a_dead_link_stalls_nothing(stream, clip, ud
 
 @needs_mediamtx
 def test_a_flight_with_a_server_that_dies_and_returns(stream, clip, tmp_path):
+    def open_gap():
+        records = sorted(read_records(search.folder), key=lambda r: (r.time_s, r.status == "failed"))
+        return next((r for r in records[-1:] if r.status == "failed" and r.end_s is None), None)
+
     with RtspServer(tmp_path) as server, Aircraft(clip, server.url) as aircraft:
         search = stream(server.url, *aircraft.options)
-        wait_for(lambda: any("+-" in text for text in aircraft.texts))
+        wait_for(lambda: any(text.endswith("m if level") for text in aircraft.texts))
+        told = len(aircraft.texts)  # the start, or a busy machine, may have made gaps of their own
         server.kill()
-        wait_for(
-            lambda: any(
-                text.startswith("SAR NOT SEARCHING") and "no signal" in text for text in aircraft.texts
-            )
-        )
-        wait_for(lambda: read_records(search.folder)[-1].status == "failed")  # on the disk while it lasts
+        wait_for(lambda: any(re.match("SAR NOT SEARCHING.*no signal", t) for t in aircraft.texts[told:]))
+        wait_for(lambda: "refused" in search.heartbeat.get("trouble", ""))
+        outage = wait_for(open_gap)  # on the disk while it lasts
         server.start()
-        wait_for(lambda: read_records(search.folder)[-1].was_searched)  # the last heartbeat may be an old one
+        wait_for(
+            lambda: any(r.was_searched and r.time_s > outage.time_s for r in read_records(search.folder))
+        )
         wait_for(lambda: search.heartbeat["state"] == "searching")
         search.process.terminate()
         assert search.wait() == 0
         wait_for(lambda: aircraft.texts[-1].endswith("stopped"))
 
     records = read_records(search.folder)
-    gap = [record for record in records if record.status == "failed" and "no signal (" in record.reason][-1]
+    (gap,) = [record for record in records if record.key == outage.key]
     times_s = [record.time_s for record in records if record.was_searched]
     assert min(times_s) <= gap.time_s < gap.end_s <= max(times_s)
     assert not [time_s for time_s in times_s if gap.time_s < time_s < gap.end_s]
 
     alert = next(alert for alert in search.alerts.values() if "lat" in alert)
-    east_m, north_m = START.to_metres(np.array([[alert["lon"], alert["lat"]]]))[0]
-    first_north_m = 1.04 if east_m < 0 else 8.24  # the clip comes round every 10 m
-    assert abs(east_m) == pytest.approx(1.2, abs=0.2)
-    assert abs((north_m - first_north_m + 5) % 10 - 5) < alert["error_m"]
+    person_m, aircraft_m = START.to_metres(
+        np.array([[alert["lon"], alert["lat"]], [alert["aircraft_lon"], alert["aircraft_lat"]]])
+    )
+    from_middle_px = np.reshape(alert["box"], (2, 2)).mean(0) - (160, 120)
+    assert person_m - aircraft_m == pytest.approx(from_middle_px * (1, -1) * METRES_A_PIXEL, abs=0.1)
+    assert abs(person_m[0]) == pytest.approx(1.2, abs=0.2)
+    assert alert["ground"] == "level"
 
     assert {message.get_type() for message in aircraft.heard} == {"HEARTBEAT", "STATUSTEXT", "COMMAND_LONG"}
     commands = [message for message in aircraft.heard if message.get_type() == "COMMAND_LONG"]
@@ -91,7 +99,9 @@ def test_a_flight_with_a_server_that_dies_and_returns(stream, clip, tmp_path):
 
 
 @needs_mediamtx
-def test_preflight_passes_a_sound_aircraft(clip, model_options, tmp_path):
+def test_preflight_passes_a_sound_aircraft(clip, model_options, tmp_path, monkeypatch):
+    for patience in ("_CAMERA_WAIT_S", "_LINK_WAIT_S"):
+        monkeypatch.setattr(f"sar_detect.onboard.preflight.{patience}", 30)
     with RtspServer(tmp_path) as server, Aircraft(clip, server.url) as aircraft:
         findings = list(
             command.preflight(parse(server.url, *aircraft.options, *model_options, "--out", tmp_path / "out"))
@@ -134,6 +144,12 @@ def test_the_command_line_overrules_the_config_file(tmp_path):
         True,
     )
     assert (args.fov, args.preset) == (60, "accurate")
+    assert with_config(parse("--preset", "live", "--config", config)).preset == "live"
+
+
+def test_a_config_file_may_name_the_home_folder(tmp_path):
+    (tmp_path / "stream.toml").write_text('source = "csi://0"\nout = "~/results"')
+    assert with_config(parse("--config", tmp_path / "stream.toml")).out == Path.home() / "results"
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,9 @@ import shutil
 import socket
 import time
 from contextlib import ExitStack
+from queue import SimpleQueue
 
+import av
 import pytest
 
 from benchmarks.stream_rig import Aircraft, RtspServer, free_port
@@ -12,7 +14,7 @@ from sar_detect.sources import capture
 from sar_detect.sources.capture import redact
 from sar_detect.sources.frames import Decoder
 from sar_detect.sources.live import Camera
-from tests.video import wait_for, write_flight
+from tests.video import damage, wait_for, write_flight
 
 needs_gstreamer = pytest.mark.skipif(not shutil.which("gst-launch-1.0"), reason="needs GStreamer")
 
@@ -47,6 +49,33 @@ def test_a_decoder_that_is_too_slow_skips_ahead(clip, monkeypatch):
     with Camera(url) as camera, Aircraft(clip, url, "mpegts"):
         numbers = [next_frame(camera).frame.number for _ in range(8)]
     assert numbers[-1] > 25  # decoding them all, it would be at about the sixteenth
+
+
+def test_the_old_frames_with_which_a_stall_ends_are_not_searched(clip, monkeypatch):
+    camera, packets, offered = Camera("udp://127.0.0.1:9"), SimpleQueue(), []
+    with av.open(str(clip)) as container:
+        first, *burst = list(container.demux(video=0))[:10]
+
+        def offer(frame, _):
+            offered.append(frame.picture.pts)
+            if len(offered) == 1:
+                monkeypatch.setattr(Camera, "now_s", 2)
+            for item in [(packet, 2) for packet in burst] if len(offered) == 1 else [None]:
+                packets.put(item)
+
+        monkeypatch.setattr(Camera, "now_s", 0)
+        camera.started_monotonic_s, camera._offer = 0, offer
+        packets.put((first, 0))
+        camera._decode(container.streams.video[0], packets, [0])
+    assert offered == [first.pts, burst[-1].pts]
+
+
+def test_damage_in_a_file_is_a_gap_before_the_file_ends(tmp_path):
+    path = write_flight(tmp_path / "long.mp4", length=240 + 600, px_a_frame=2)
+    damage(path, 0.03)
+    with Camera(str(path)) as camera:
+        assert wait_for(camera.take_gaps)[0].reason == "the video is damaged"
+        assert not camera.has_ended
 
 
 def test_noise_is_a_gap_and_not_a_scene(monkeypatch):

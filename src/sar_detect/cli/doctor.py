@@ -32,8 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from sar_detect.doctor.machine import check_setup
 
-    if not args.preflight and (args.source or args.config or args.engine or args.telemetry):
-        raise UsageError("a source, an engine, telemetry or a config file is checked only with --preflight")
+    if not args.preflight and (args.source or args.engine or args.given):
+        raise UsageError("the options of `stream` are checked only with --preflight")
     show = partial(print, flush=True)
     if args.report:
         from sar_detect.doctor.report import write_report

@@ -115,7 +115,7 @@ def _connect(args: argparse.Namespace, stack: ExitStack) -> tuple[Navigation, li
         telemetry, start_s = telemetry_beside(camera.video.path), args.telemetry_offset or 0.0
 
     links: list[Destination] = []
-    if autopilot and args.alert_mavlink == args.telemetry:
+    if autopilot and args.alert_mavlink and autopilot.channel.has_name(args.alert_mavlink):
         links.append(StatusText(autopilot))
     elif args.alert_mavlink:
         links.append(StatusText(stack.enter_context(MavlinkLink(args.alert_mavlink, requests_rates=False))))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import re
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,7 +16,16 @@ DEFAULT_PRESET = "live"
 _MAX_CONFIG_BYTES = 100_000
 
 
+class _StoreAndNote(argparse.Action):
+    """argparse does not tell an option that was left out from one that was given its default value."""
+
+    def __call__(self, _: Any, args: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        setattr(args, self.dest, value)
+        args.given = {*args.given, self.dest} if option else args.given
+
+
 def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.register("action", None, _StoreAndNote)
     add = parser.add_argument
     add(
         "source",
@@ -79,16 +89,16 @@ def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
 
     add_detector_arguments(parser)
     add_geo_arguments(parser)
-    parser.set_defaults(preset=DEFAULT_PRESET)
+    parser.set_defaults(preset=DEFAULT_PRESET, given=set())
 
 
 def with_config(args: argparse.Namespace) -> argparse.Namespace:
-    """`args`, with the config file's value for each option that the command line left at its default."""
+    """`args`, with the config file's value for each option that the command line left out."""
     if args.config is not None:
         parser = _ConfigParser(str(args.config), add_help=False, allow_abbrev=False)
         add_stream_arguments(parser)
         configured = parser.parse_args(_as_arguments(_read_config(args.config)))
-        given = {name for name, value in vars(args).items() if value != parser.get_default(name)}
+        given = args.given | {name for name, value in vars(args).items() if value != parser.get_default(name)}
         args = argparse.Namespace(**{**vars(configured), **{name: getattr(args, name) for name in given}})
     if not args.source:
         raise UsageError("name a SOURCE, or a --config file that has one")
@@ -119,7 +129,7 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 def _as_arguments(config: dict[str, Any]) -> list[str]:
     """So that the file's values pass the same checks as the command line's."""
-    arguments = [str(config.pop("source"))] if "source" in config else []
+    arguments = [_as_word(config.pop("source"))] if "source" in config else []
     for key, value in config.items():
         option = "--" + key.replace("_", "-")
         if isinstance(value, bool):
@@ -127,8 +137,15 @@ def _as_arguments(config: dict[str, Any]) -> list[str]:
         elif isinstance(value, list) and key not in ("engine", "weight"):
             arguments += [option, *map(str, value)]
         else:
-            arguments += [f"{option}={item}" for item in (value if isinstance(value, list) else [value])]
+            arguments += [
+                f"{option}={_as_word(item)}" for item in (value if isinstance(value, list) else [value])
+            ]
     return arguments
+
+
+def _as_word(value: Any) -> str:
+    """As a shell would pass it."""
+    return re.sub(r"^~(?=[/\\]|$)", lambda _: str(Path.home()), str(value))
 
 
 def _finite(text: str) -> float:

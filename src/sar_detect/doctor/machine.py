@@ -39,6 +39,7 @@ def check_setup() -> Iterator[Finding]:
     if board:
         yield from _check_board(board)
     yield _check_import("OpenCV", "cv2", "opencv-python-headless")
+    yield _check_import("PyAV", "av", "av")
     yield _check_import("ONNX Runtime", "onnxruntime", "onnxruntime")
     if _version("onnxruntime") and _version("onnxruntime-gpu"):
         cure = "pip uninstall onnxruntime onnxruntime-gpu, then install onnxruntime-gpu alone"

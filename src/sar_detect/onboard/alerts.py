@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass
-from typing import Dict, Iterable, List, Optional, Tuple
+from typing import Dict, Iterable, List, Literal, Optional, Tuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -29,6 +29,7 @@ class Alert(Line, kw_only=True):
     lat: Optional[float] = None
     lon: Optional[float] = None
     error_m: Optional[float] = None
+    ground: Optional[Literal["level", "terrain"]] = None  # on which the position and its radius rest
     no_position: Optional[str] = None
     aircraft_lat: Optional[float] = None
     aircraft_lon: Optional[float] = None
@@ -119,12 +120,13 @@ class AlertBook:
         """The number of somebody at the same place whose track was lost, say on an earlier pass."""
         followed = set(self._numbers.values())
         near = [
-            (_distance_m(alert, known), number)
+            (distance_m, number)
             for number, known in self.alerts.items()
             if number not in followed
             and alert.error_m is not None
             and known.error_m is not None
-            and _distance_m(alert, known) < min(max(alert.error_m, known.error_m), _SAME_PERSON_M)
+            and (distance_m := _distance_m(alert, known))
+            < min(max(alert.error_m, known.error_m), _SAME_PERSON_M)
         ]
         return min(near)[1] if near else None
 
@@ -138,6 +140,7 @@ def _alert(number: int, track: Track, record: Record, sighting: Sighting) -> Ale
         lat=sighting.lat,
         lon=sighting.lon,
         error_m=sighting.error_m,
+        ground=None if sighting.error_m is None else "terrain" if sighting.on_terrain else "level",
         no_position=sighting.no_position,
         aircraft_lat=record.aircraft.lat if record.aircraft else None,
         aircraft_lon=record.aircraft.lon if record.aircraft else None,

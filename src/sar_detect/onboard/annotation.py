@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
-from queue import Full, Queue
-from typing import Any, Sequence
+from queue import Empty, Full, Queue
+from typing import Any, Iterator, Sequence, Tuple
 
 import av
 import cv2
@@ -15,6 +14,9 @@ import numpy as np
 
 from sar_detect.mission.records import Box
 from sar_detect.onboard.recorder import Recorder
+from sar_detect.sources.background import Background
+
+_Picture = Tuple[float, np.ndarray, Sequence[Tuple[Box, str]], str]  # time, RGB, marks and caption
 
 _MOST_SIDE_PX = 1280
 _MARK_RGB, _MARGIN_PX = (255, 214, 10), 5
@@ -24,24 +26,15 @@ _MP4_OPTIONS = {"movflags": "empty_moov+default_base_moof", "frag_duration": "50
 _X264_OPTIONS = {"preset": "ultrafast", "tune": "zerolatency", "crf": "26", "g": "30"}
 
 
-class AnnotatedVideo:
+class AnnotatedVideo(Background):
     """Encodes on a thread of its own, and leaves frames out sooner than slow the search."""
 
     def __init__(self, path: Path, recorder: Recorder) -> None:
+        super().__init__(patience_s=3)
         self.failure: str | None = None
         self._path, self._recorder = path, recorder
-        self._waiting: Queue[tuple[float, np.ndarray, Sequence[tuple[Box, str]], str] | None] = Queue(2)
-        self._thread = threading.Thread(target=self._keep_encoding, daemon=True)
+        self._waiting: Queue[_Picture] = Queue(2)
         self._has_frames = False
-
-    def __enter__(self) -> AnnotatedVideo:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with suppress(Full):
-            self._waiting.put(None, timeout=0 if self.failure else 1)
-        self._thread.join(2)
 
     def add(
         self, time_s: float, rgb: np.ndarray, marks: Sequence[tuple[Box, str]], caption: str = ""
@@ -56,11 +49,16 @@ class AnnotatedVideo:
         if self._has_frames:
             self.add(time_s, np.zeros((9, 16, 3), np.uint8), [], f"NOT SEARCHING: {reason}")
 
-    def _keep_encoding(self) -> None:
+    def _pictures(self) -> Iterator[_Picture]:
+        while not (self._stop.is_set() and self._waiting.empty()):
+            with suppress(Empty):
+                yield self._waiting.get(timeout=0.1)
+
+    def _work(self) -> None:
         try:
             with av.open(str(self._path.absolute()), "w", options=_MP4_OPTIONS) as container:
                 stream, last_pts = None, -1
-                for time_s, rgb, marks, caption in iter(self._waiting.get, None):
+                for time_s, rgb, marks, caption in self._pictures():
                     stream = stream or _add_stream(container, rgb)
                     picture = _draw(rgb, marks, caption, (stream.width, stream.height))
                     frame = av.VideoFrame.from_ndarray(picture, format="rgb24")

@@ -13,20 +13,23 @@ from xml.etree import ElementTree
 
 import msgspec
 
+from sar_detect.geo.ground import IF_LEVEL
 from sar_detect.mission.journal import FORMAT_VERSION, encode_line
 from sar_detect.onboard.alerts import Alert, Health
 from sar_detect.onboard.outbox import Destination
 from sar_detect.sources.channel import Channel
 from sar_detect.sources.mavlink import MavlinkLink, dialect
 
+_STATUSTEXT_LENGTH = 50
 _COT_UNKNOWN = "9999999.0"
 _SIGMAS_IN_90_PERCENT = 2.146  # of a round, normal error
 
 
-def alert_text(alert: Alert) -> str:
-    """Short enough, with a prefix, for the 50 characters of one STATUSTEXT."""
+def alert_text(alert: Alert, if_level: str = "if level") -> str:
+    """By default, short enough for one STATUSTEXT."""
     if alert.error_m is not None:
         place = f"{alert.lat:.5f},{alert.lon:.5f} +-{math.ceil(alert.error_m)}m"
+        place += f" {if_level}" * (alert.ground == "level")
     elif alert.aircraft_lat is not None:
         place = f"no pos; UAV {alert.aircraft_lat:.4f},{alert.aircraft_lon:.4f}"
     else:
@@ -42,11 +45,10 @@ def health_text(health: Health) -> str:
 class StatusText:
     """MAVLink STATUSTEXT, at no more than 130 bytes a second."""
 
-    turn_s, heartbeat_s, is_lossy = 0.5, 5.0, True
+    name, turn_s, heartbeat_s, is_lossy = "MAVLink", 0.5, 5.0, True
 
     def __init__(self, link: MavlinkLink) -> None:
         self._link = link
-        self.name = "MAVLink"
 
     @property
     def reconnections(self) -> int:
@@ -60,7 +62,8 @@ class StatusText:
 
     def send_alert(self, alert: Alert, is_repeat: bool) -> None:
         text = alert_text(alert)
-        self._send(f"SAR person {text}" if len(text) <= 39 else f"SAR {text}", is_urgent=not is_repeat)
+        prefix = next((p for p in ("SAR person ", "SAR ") if len(p + text) <= _STATUSTEXT_LENGTH), "")
+        self._send(prefix + text, is_urgent=not is_repeat)
 
     def send_heartbeat(self, health: Health) -> None:
         self._send(f"SAR {health_text(health)}", is_urgent=not health.searching)
@@ -68,17 +71,17 @@ class StatusText:
     def _send(self, text: str, is_urgent: bool) -> None:
         # Ground stations read warnings aloud, and only list the rest.
         severity = dialect.MAV_SEVERITY_WARNING if is_urgent else dialect.MAV_SEVERITY_INFO
-        self._link.send(dialect.MAVLink_statustext_message(severity, text.encode("ascii", "replace")[:50]))
+        data = text.encode("ascii", "replace")[:_STATUSTEXT_LENGTH]
+        self._link.send(dialect.MAVLink_statustext_message(severity, data))
 
 
 class CursorOnTarget:
     """Plain XML events, as ATAK takes them over UDP or TCP. One with the same uid replaces the older."""
 
-    turn_s, heartbeat_s, is_lossy = 0.25, 5.0, True
+    name, turn_s, heartbeat_s, is_lossy = "CoT", 0.25, 5.0, True
 
     def __init__(self, channel: Channel, callsign: str) -> None:
         self._channel, self._callsign = channel, callsign
-        self.name = "CoT"
 
     @property
     def reconnections(self) -> int:
@@ -94,9 +97,8 @@ class CursorOnTarget:
         if alert.error_m is None:
             title += " (NO POSITION; seen from here)" if alert.aircraft_lat is not None else " (NO POSITION)"
             point = (alert.aircraft_lat, alert.aircraft_lon, None)
-        self._send(
-            f"{alert.id}-{alert.number}", "a-u-G", title, f"Unconfirmed {alert_text(alert)}", point, 86_400
-        )
+        remarks = f"Unconfirmed {alert_text(alert, IF_LEVEL)}"
+        self._send(f"{alert.id}-{alert.number}", "a-u-G", title, remarks, point, 86_400)
 
     def send_heartbeat(self, health: Health) -> None:
         point = (health.aircraft_lat, health.aircraft_lon, None)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Callable, Protocol
 
 from sar_detect.onboard.alerts import Alert, Health
+from sar_detect.sources.background import Background
 
 _NEW, _UPDATED, _REPEATED = range(3)  # in order of urgency
 _FIRST_REPEAT_S, _LONGEST_REPEAT_S = 10.0, 120.0
@@ -43,27 +44,18 @@ class _Letter:
     repeat_s: float
 
 
-class Outbox:
+class Outbox(Background):
     """Holds only the latest form of each alert, so a long outage leaves no backlog of stale updates."""
 
     def __init__(self, destination: Destination, health: Callable[[], Health]) -> None:
+        super().__init__(patience_s=_FAREWELL_S)
         self.destination = destination
         self._health = health
         self._letters: dict[int, _Letter] = {}
         self._lock = threading.Lock()
-        self._closing = threading.Event()
         self._reconnections = 0
         self._heartbeat_s = self._repeated_s = -float("inf")
         self._said: Health | None = None
-        self._thread = threading.Thread(target=self._deliver, daemon=True)
-
-    def __enter__(self) -> Outbox:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._closing.set()
-        self._thread.join(_FAREWELL_S)
 
     def post(self, alert: Alert) -> None:
         with self._lock:
@@ -72,13 +64,13 @@ class Outbox:
                 alert, min(waiting.urgency, _UPDATED) if waiting else _NEW, 0, _FIRST_REPEAT_S
             )
 
-    def _deliver(self) -> None:
-        while not self._closing.is_set():
+    def _work(self) -> None:
+        while not self._stop.is_set():
             try:
                 has_sent = self._send_heartbeat_if_due() or self._send_letter(_REPEATED)
             except OSError:
                 has_sent = False
-            self._closing.wait(self.destination.turn_s if has_sent else _POLL_S)
+            self._stop.wait(self.destination.turn_s if has_sent else _POLL_S)
         deadline_s = time.monotonic() + _FAREWELL_S - 0.5
         try:
             while time.monotonic() < deadline_s and self._send_letter(_UPDATED):

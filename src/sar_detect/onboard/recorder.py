@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import errno
 import shutil
-import threading
 import time
 from collections import deque
 from contextlib import suppress
@@ -19,6 +19,8 @@ from sar_detect.mission.journal import append_to_journal
 from sar_detect.mission.records import Record
 from sar_detect.mission.results import RECORDS_FILE, ResultsWriter
 from sar_detect.onboard.alerts import ALERTS_FILE, Alert
+from sar_detect.sources.background import Background
+from sar_detect.sources.frames import explain
 
 Entry = Union[SearchedFrame, Record, Alert]
 
@@ -27,6 +29,7 @@ _SYNC_S = 0.3
 _LARGE_FILES_SHARE, _EVERY_LINE_SHARE = 0.8, 0.95
 _MOST_WAITING, _MOST_WAITING_PIXEL_BYTES = 2000, 256 * 2**20
 _FULL_BYTES = 2**20
+_LAST_WRITES_S = 5.0
 _BLOCK_BYTES = 4096
 
 
@@ -40,10 +43,11 @@ def free_bytes(folder: Path) -> int:
     ).free
 
 
-class Recorder:
+class Recorder(Background):
     """Keeps `folder` under `max_bytes` by writing less, never by deleting."""
 
     def __init__(self, folder: Path, settings: Mapping[str, Any], max_bytes: float) -> None:
+        super().__init__(patience_s=_LAST_WRITES_S)
         self.folder = folder
         self.failure: str | None = None
         self._settings, self._max_bytes = settings, max_bytes
@@ -60,16 +64,12 @@ class Recorder:
         self._unrecorded: Record | None = None  # a failed line for the frames that have none
         self._is_unrecorded_noted = False
         self._overflow: Record | None = None  # likewise, for those that found the queue full
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._keep_writing, daemon=True)
-
-    def __enter__(self) -> Recorder:
-        self._thread.start()
-        return self
+        self._unwritten: list[Record | Alert] = []  # gaps and alerts that the disk refused
 
     def __exit__(self, *_: object) -> None:
-        self._stop.set()
-        self._thread.join(5)
+        super().__exit__()
+        if self._thread.is_alive() or self._waiting:
+            self.failure = "the last results were not recorded"
         if self._results is not None:
             self._results.close()
 
@@ -101,48 +101,56 @@ class Recorder:
         self._used_bytes += size - self._sizes.get(path, 0)
         self._sizes[path] = size
 
-    def _keep_writing(self) -> None:
+    def _work(self) -> None:
         is_last_round = False
         while not is_last_round:
             is_last_round = self._stop.wait(_SYNC_S)
             synced_s = time.monotonic()
             while self._waiting:
                 entry, rgb = self._waiting.popleft()
-                durable = not self._waiting or time.monotonic() - synced_s > _SYNC_S
+                # One sync serves a run of frames.
+                is_frame_next = bool(self._waiting) and isinstance(self._waiting[0][0], SearchedFrame)
+                durable = not is_frame_next or time.monotonic() - synced_s > _SYNC_S
                 synced_s = time.monotonic() if durable else synced_s
                 try:
                     self._write(entry, rgb, durable)
                 except (OSError, SarError) as error:
-                    is_full = self._share >= 1 or free_bytes(self.folder) < _FULL_BYTES
-                    self.failure = (
-                        "disk full" if is_full else f"not recording ({getattr(error, 'strerror', error)})"
-                    )
+                    is_full = getattr(error, "errno", None) == errno.ENOSPC
+                    self.failure = "disk full" if is_full else f"not recording ({explain(error)})"
                     self._leave_out(entry)
 
     def _write(self, entry: Entry, rgb: np.ndarray | None, durable: bool) -> None:
         self._share = self._measure_share()
         if self._share >= 1:
-            raise OSError
+            raise OSError(errno.ENOSPC, "the allowance is used up")
         if self._results is None:
             self._results = ResultsWriter(self.folder, self._settings)
-        if isinstance(entry, Alert):
-            append_to_journal(self.folder / ALERTS_FILE, entry)
-            return self.count_growth(self.folder / ALERTS_FILE)
-        if isinstance(entry, SearchedFrame) and rgb is None and self._share >= _EVERY_LINE_SHARE:
+        while self._unwritten:
+            self._append(self._results, self._unwritten[0])
+            del self._unwritten[0]
+        if not isinstance(entry, SearchedFrame):
+            self._append(self._results, entry)
+        elif rgb is not None or self._share < _EVERY_LINE_SHARE:
+            if rgb is not None:
+                self._write_pictures(entry, rgb)
+            self._append(self._results, entry.record, durable)
+        else:
             self.failure = "disk full"
             self._leave_out(entry)
             if self._unrecorded and not self._is_unrecorded_noted:
-                self._results.append(replace(self._unrecorded, end_s=None))
+                self._append(self._results, replace(self._unrecorded, end_s=None))
                 self._is_unrecorded_noted = True
-            return
-        if isinstance(entry, SearchedFrame) and rgb is not None:
-            self._write_pictures(entry, rgb)
-        self._results.append(entry.record if isinstance(entry, SearchedFrame) else entry, durable)
         if self._share < _EVERY_LINE_SHARE:
             if self._unrecorded:
-                self._results.append(self._unrecorded)
+                self._append(self._results, self._unrecorded)
             self._unrecorded, self._is_unrecorded_noted, self.failure = None, False, None
-        self.count_growth(self.folder / RECORDS_FILE)
+
+    def _append(self, results: ResultsWriter, line: Record | Alert, durable: bool = True) -> None:
+        if isinstance(line, Alert):
+            append_to_journal(self.folder / ALERTS_FILE, line)
+        else:
+            results.append(line, durable)
+        self.count_growth(self.folder / (ALERTS_FILE if isinstance(line, Alert) else RECORDS_FILE))
 
     def _write_pictures(self, searched: SearchedFrame, rgb: np.ndarray) -> None:
         is_keeping_up = sum(pixels is not None for _, pixels in list(self._waiting)) < 8
@@ -155,10 +163,11 @@ class Recorder:
                 self._used_bytes += (self.folder / name).stat().st_size + _BLOCK_BYTES
 
     def _leave_out(self, entry: Entry) -> None:
-        if not isinstance(entry, SearchedFrame):
-            return
-        self._unrecorded = self._unrecorded or _unrecorded_from(entry.record, self.failure)
-        self._unrecorded.end_s = entry.record.time_s
+        if isinstance(entry, SearchedFrame):
+            self._unrecorded = self._unrecorded or _unrecorded_from(entry.record, self.failure)
+            self._unrecorded.end_s = entry.record.time_s
+        else:
+            self._unwritten.append(entry)
 
     def _measure_share(self) -> float:
         return self._used_bytes / max(min(self._max_bytes, self._used_bytes + free_bytes(self.folder)), 1)

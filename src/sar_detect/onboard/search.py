@@ -83,7 +83,7 @@ class LiveSearch:
         now_s = time.monotonic()
         recent = [time_s for time_s in list(self._results_s) if now_s - time_s < _RATE_WINDOW_S]
         trouble = self._idle or self._trouble(now_s)
-        is_timed = len(recent) > 1 and trouble is None
+        span_s = recent[-1] - recent[0] if recent and not trouble else 0.0  # a coarse clock may give 0
         pose = Pose() if self._idle else self._navigation.tags_at(self._camera.now_s, (1, 1)).pose
         last, channel = self._last, self._navigation.channel
         warnings = (
@@ -96,7 +96,7 @@ class LiveSearch:
         return Health(
             trouble=trouble,
             warnings=tuple(warning for warning in warnings if isinstance(warning, str)),
-            fps=round((len(recent) - 1) / (recent[-1] - recent[0]), 1) if is_timed else 0.0,
+            fps=round((len(recent) - 1) / span_s, 1) if span_s else 0.0,
             frame_age_ms=last.record.age_ms if last and not trouble else None,
             dropped=self.dropped,
             alerts=self.alerts,

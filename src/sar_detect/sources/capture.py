@@ -17,6 +17,7 @@ import signal
 import socket
 import struct
 import subprocess
+import sys
 import threading
 from collections import deque
 from contextlib import contextmanager, suppress
@@ -78,6 +79,8 @@ def check_source(source: str) -> None:
         raise UsageError(
             f"{redact(source)}: its port, camera number or quotes are missing or wrong"
         ) from None
+    if pipeline and sys.platform == "win32":
+        raise UsageError("GStreamer sources need Linux or macOS; give the camera's rtsp:// or udp:// address")
     if pipeline and not shutil.which("gst-launch-1.0"):
         raise UsageError("this source needs the program gst-launch-1.0: sudo apt install gstreamer1.0-tools")
 

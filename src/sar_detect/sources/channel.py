@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 import socket
-import threading
 import time
 from contextlib import suppress
 from typing import Callable
@@ -15,6 +14,7 @@ from typing import Callable
 import serial
 
 from sar_detect.errors import UsageError
+from sar_detect.sources.background import Background
 from sar_detect.sources.frames import explain
 
 _RETRY_S = 0.5
@@ -28,17 +28,18 @@ def is_channel(name: str) -> bool:
     return bool(re.match(r"(udp|udpin|udpout|tcp|serial):", name) or _SERIAL.fullmatch(name))
 
 
-class Channel:
+class Channel(Background):
     """`name` is udpin:HOST:PORT, udpout:HOST:PORT, tcp:HOST:PORT or DEVICE,BAUD. Plain udp means `udp`.
 
     `on_data` is called on the channel's own thread.
     """
 
     def __init__(self, name: str, udp: str, on_data: Callable[[bytes], None] = lambda _: None) -> None:
+        super().__init__(patience_s=0.3)
         network, device = _NETWORK.fullmatch(name), _SERIAL.fullmatch(name)
         if network and 0 < int(network[3]) < 2**16 and (network[2] or network[1] in ("udp", "udpin")):
             self._kind = udp if network[1] == "udp" else network[1]
-            self._address = (network[2], int(network[3]))
+            self._address = (network[2] or "0.0.0.0", int(network[3]))
         elif device:
             self._kind, self._address = "serial", (device[1], int(device[2] or 57600))
         else:
@@ -51,16 +52,13 @@ class Channel:
         self.failure: str | None = "not open yet"
         self._on_data = on_data
         self._write: Callable[[bytes], object] | None = None
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._keep_open, daemon=True)
 
-    def __enter__(self) -> Channel:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stop.set()
-        self._thread.join(0.3)
+    def has_name(self, name: str) -> bool:
+        """However it is spelt. A port that is opened twice gives each reader half of the bytes."""
+        other = Channel(name, udp="udpin")
+        if self._kind == "serial":
+            return other._address[0] == self._address[0]
+        return (other._kind, other._address) == (self._kind, self._address)
 
     def send(self, data: bytes) -> None:
         """Raises OSError if the link is known to be down."""
@@ -73,7 +71,7 @@ class Channel:
             self._write, self.failure = None, explain(error)  # part may have gone, so start afresh
             raise
 
-    def _keep_open(self) -> None:
+    def _work(self) -> None:
         while not self._stop.is_set():
             try:
                 if self._kind == "serial":
@@ -83,7 +81,7 @@ class Channel:
                     self._serve_tcp()
                 else:
                     self._serve_udp()
-            except (OSError, ValueError) as error:
+            except Exception as error:  # an unplugged adapter raises more than OSError
                 self._write, self.failure = None, explain(error)
             self._stop.wait(_RETRY_S)
 
@@ -97,9 +95,8 @@ class Channel:
     def _serve_tcp(self) -> None:
         with socket.create_connection(self._address, _TIMEOUT_S * 5) as port:
             port.settimeout(_TIMEOUT_S)
-            if hasattr(
-                socket, "TCP_USER_TIMEOUT"
-            ):  # or a vanished peer goes unnoticed for a quarter of an hour
+            # Without it, a vanished peer goes unnoticed for a quarter of an hour.
+            if hasattr(socket, "TCP_USER_TIMEOUT"):
                 port.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * _SILENT_PEER_S)
 
             def read() -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 import threading
 import time
@@ -16,6 +17,7 @@ import av
 import cv2
 import numpy as np
 
+from sar_detect.sources.background import Background
 from sar_detect.sources.capture import check_source, open_source, redact
 from sar_detect.sources.frames import Decoder, Frame, explain, video_stream
 from sar_detect.sources.video import Gap, Video, VideoError
@@ -24,10 +26,8 @@ _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 1.0
 _STILL_S, _FLICKER_LEVELS = 10.0, 8
 _START_S = 5.0  # the wait for the first frame that is not yet a gap
 _PAUSE_S, _PAUSE_FRAMES, _LONGEST_PAUSE_S = 0.5, 3, 5.0  # a longer wait for a new picture is a gap
-_LAG_S, _MOST_LAG_S = (
-    0.25,
-    1.0,
-)  # of the decoder, before it skips to a key frame that is here, or still to come
+# Of the decoder, before it skips to a key frame that is here, or to one that is still to come.
+_LAG_S, _MOST_LAG_S = 0.25, 1.0
 _SILENT, _UNDECODABLE, _FROZEN = "no signal", "the signal cannot be decoded", "the picture is frozen"
 
 
@@ -38,13 +38,14 @@ class Arrival:
     dropped: int  # frames passed over since the one taken before
 
 
-class Camera:
+class Camera(Background):
     """Reads `source` on threads of its own, and reconnects for ever. A file plays once, at its own pace.
 
     Times are seconds since the camera was entered; for a file, that is the time in the file.
     """
 
     def __init__(self, source: str) -> None:
+        super().__init__(patience_s=1)  # a dead source holds the thread until a timeout
         self._source = source
         self.video = Video(Path(source)) if _is_file(source) else None
         if self.video is None:
@@ -52,7 +53,6 @@ class Camera:
         self.name = source if self.video else redact(source)
         self.has_ended = False
         self._changed = threading.Condition()
-        self._stop = threading.Event()
         self._newest: tuple[Frame, float] | None = None
         self._latest: Frame | None = None  # the last that showed something new, even if already taken
         self._freeze = _FreezeWatch()
@@ -63,16 +63,10 @@ class Camera:
         self._failure: str | None = None
         self._cause: str | None = None  # of the gap that is open; its end looks different from its start
         self._closed_gaps: list[Gap] = []
-        self._thread = threading.Thread(target=self._play if self.video else self._reconnect, daemon=True)
 
     def __enter__(self) -> Camera:
         self.started_monotonic_s = time.monotonic()
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stop.set()
-        self._thread.join(1)  # a dead source holds it until a timeout, which is not worth waiting for
+        return super().__enter__()
 
     @property
     def now_s(self) -> float:
@@ -116,11 +110,8 @@ class Camera:
     def _symptom(self, now_s: float, recent_s: float) -> str:
         if now_s - self._received_s <= recent_s:
             return _FROZEN
-        return (
-            _UNDECODABLE
-            if now_s - self._packet_s <= recent_s and self._undecoded > _PAUSE_FRAMES
-            else _SILENT
-        )
+        has_data = now_s - self._packet_s <= recent_s and self._undecoded > _PAUSE_FRAMES
+        return _UNDECODABLE if has_data else _SILENT
 
     def _offer(self, frame: Frame, arrival_monotonic_s: float) -> None:
         is_repeat = self._freeze.is_repeat(frame)
@@ -140,25 +131,33 @@ class Camera:
             self._undecoded = 0
             self._received, self._received_s, self._failure = self._received + 1, frame.time_s, None
 
-    def _play(self) -> None:
-        assert self.video is not None
+    def _work(self) -> None:
+        if self.video:
+            self._play(self.video)
+        else:
+            self._reconnect()
+
+    def _play(self, video: Video) -> None:
         try:
-            with self.video:
-                for frame in self.video.read():
+            with video:
+                for frame in video.read():
+                    self._close_gaps_of(video)
                     if self._stop.wait(frame.time_s - self.now_s):
                         return
                     self._offer(frame, time.monotonic())
-            gaps = self.video.gaps
-        except VideoError as error:
-            gaps = [Gap(0.0, self.video.duration_s, error.reason)]
         except Exception as error:
-            gaps = [
-                Gap(max(self._received_s, 0), self.video.duration_s, f"playing failed ({explain(error)})")
-            ]
+            reason = error.reason if isinstance(error, VideoError) else f"playing failed ({explain(error)})"
+            video.gaps.append(Gap(max(self._received_s, 0), video.duration_s, reason))
         with self._changed:
-            self._closed_gaps += gaps
+            self._close_gaps_of(video)
             self.has_ended = True
             self._changed.notify()
+
+    def _close_gaps_of(self, video: Video) -> None:
+        """As they are found, since the search may be stopped before the file ends."""
+        with self._changed:
+            self._closed_gaps += video.gaps
+            video.gaps.clear()
 
     def _reconnect(self) -> None:
         retry_s = _FIRST_RETRY_S
@@ -198,7 +197,7 @@ class Camera:
 
     def _decode(self, stream: Any, packets: SimpleQueue[Any], key_frames_s: deque[float]) -> None:
         decoder = Decoder(stream, frame_threads=False)
-        is_skipping, offered_s = False, -_LAG_S
+        is_skipping, behind_since_s = False, -math.inf
         for packet, arrival_s in iter(packets.get, None):
             most_lag_s = _LAG_S if key_frames_s[0] > arrival_s else _MOST_LAG_S
             is_skipping = self.now_s - arrival_s > most_lag_s or (is_skipping and key_frames_s[0] > arrival_s)
@@ -208,9 +207,11 @@ class Camera:
                 continue
             for frame in decoder.decode(packet):
                 frame.number, frame.time_s = self._received, arrival_s
-                # With newer data waiting, the search is better off idle: the decoder then gets its cores.
-                if packets.empty() or self.now_s - offered_s > _LAG_S:
-                    offered_s = self.now_s
+                # With newer data waiting, the search is better off idle: the decoder then gets its cores. And
+                # a stalled link ends in a burst of old frames, which would get the aircraft's present place.
+                behind_since_s = min(behind_since_s, self.now_s)
+                if packets.empty() or self.now_s - behind_since_s > _LAG_S:
+                    behind_since_s = math.inf
                     self._offer(frame, self.started_monotonic_s + arrival_s)
                 else:
                     self._pass_over()

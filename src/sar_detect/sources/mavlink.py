@@ -13,10 +13,11 @@ from typing import Any, Sequence
 from pymavlink.dialects.v20 import ardupilotmega as dialect
 
 from sar_detect.errors import UsageError
+from sar_detect.sources.background import Background
 from sar_detect.sources.channel import Channel
 from sar_detect.sources.telemetry import Angles, Fix, Series, Telemetry, angles_of_quaternion, is_fix
 
-MAX_LOG_BYTES = 1_000_000_000
+MAX_LOG_BYTES = 200_000_000  # reading takes about six times as much memory
 _RATES_HZ = {"GLOBAL_POSITION_INT": 10, "ATTITUDE": 10, "GIMBAL_DEVICE_ATTITUDE_STATUS": 10, "GPS_RAW_INT": 1}
 _USED = (
     *_RATES_HZ,
@@ -43,11 +44,14 @@ class _Interpreter:
         self._error_m = 0.0
         self._gimbal: tuple[int, int, int] | None = None  # its message's id, its component and its device
 
+    def follows(self, system: int) -> bool:
+        return self.system in (None, system)
+
     def add(self, time_s: float, message: Any) -> None:
         kind, telemetry = message.get_type(), self.telemetry
         if self.system is None and kind in ("GLOBAL_POSITION_INT", "ATTITUDE", "ATTITUDE_QUATERNION"):
             self.system = message.get_srcSystem()
-        if self.system not in (None, message.get_srcSystem()):
+        if not self.follows(message.get_srcSystem()):
             return
         is_airframe = message.get_srcComponent() not in _PAYLOADS
         if kind == "GLOBAL_POSITION_INT":
@@ -66,17 +70,11 @@ class _Interpreter:
             self._has_fix = message.fix_type >= dialect.GPS_FIX_TYPE_3D_FIX
             self._error_m = message.h_acc / 1e3 if message.h_acc < 2**32 - 1 else 0.0
         elif kind == "ATTITUDE" and is_airframe:
-            _add_angles(
-                telemetry.airframe,
-                time_s,
-                [*map(math.degrees, (message.yaw, message.pitch, message.roll))],
-            )
+            radians = (message.yaw, message.pitch, message.roll)
+            _add_angles(telemetry.airframe, time_s, [*map(math.degrees, radians)])
         elif kind == "ATTITUDE_QUATERNION" and is_airframe:
-            _add_angles(
-                telemetry.airframe,
-                time_s,
-                angles_of_quaternion([message.q1, message.q2, message.q3, message.q4]),
-            )
+            wxyz = (message.q1, message.q2, message.q3, message.q4)
+            _add_angles(telemetry.airframe, time_s, angles_of_quaternion(wxyz))
         elif kind in ("GIMBAL_DEVICE_ATTITUDE_STATUS", "MOUNT_ORIENTATION", "MOUNT_STATUS"):
             self._add_gimbal(time_s, message)
         elif kind == "CAMERA_FOV_STATUS" and 0 < message.hfov < 180:
@@ -105,10 +103,8 @@ class _Interpreter:
             is_from_north = math.isnan(message.yaw) or abs(message.yaw_absolute) > 0
             angles = (message.yaw_absolute if is_from_north else message.yaw, message.pitch, message.roll)
         else:
-            angles, is_from_north = (
-                (message.pointing_c / 100, message.pointing_a / 100, message.pointing_b / 100),
-                False,
-            )
+            angles = (message.pointing_c / 100, message.pointing_a / 100, message.pointing_b / 100)
+            is_from_north = False
         _add_angles(
             self.telemetry.gimbal if is_from_north else self.telemetry.gimbal_from_heading, time_s, angles
         )
@@ -144,9 +140,8 @@ def read_tlog(path: Path) -> tuple[Telemetry, float, float]:
         raise UsageError(f"{path} holds no MAVLink position or attitude; give a .tlog or a DJI .srt file")
     messages.sort(key=lambda timed: timed[0])
     middle_s = messages[len(messages) // 2][0]
-    messages = [
-        timed for timed in messages if abs(timed[0] - middle_s) < _MOST_LOG_S
-    ]  # no checksum guards the time
+    # No checksum guards the time.
+    messages = [timed for timed in messages if abs(timed[0] - middle_s) < _MOST_LOG_S]
     interpreter = _Interpreter(Telemetry("sea-level"))
     for time_s, message in messages:
         interpreter.add(time_s, message)
@@ -158,13 +153,14 @@ def read_tlog(path: Path) -> tuple[Telemetry, float, float]:
     )
 
 
-class MavlinkLink:
+class MavlinkLink(Background):
     """A companion computer's end of a link. Times in `telemetry` are those of `time.monotonic`.
 
     By itself it sends only heartbeats and, if `requests_rates`, requests for message rates.
     """
 
     def __init__(self, name: str, requests_rates: bool) -> None:
+        super().__init__(patience_s=0)
         self.channel = Channel(name, "udpin" if requests_rates else "udpout", self._receive)
         self.telemetry = Telemetry("sea-level", memory_s=_LIVE_MEMORY_S)
         self.ground_station_returns = 0
@@ -176,15 +172,13 @@ class MavlinkLink:
         self._autopilot: tuple[int, int] | None = None
         self._ground_station_s = -math.inf
         self._sending = threading.Lock()
-        self._stop = threading.Event()
 
     def __enter__(self) -> MavlinkLink:
         self.channel.__enter__()
-        threading.Thread(target=self._announce, daemon=True).start()
-        return self
+        return super().__enter__()
 
     def __exit__(self, *_: object) -> None:
-        self._stop.set()
+        super().__exit__()
         self.channel.__exit__()
 
     @property
@@ -202,38 +196,32 @@ class MavlinkLink:
         for message in self._parser.parse_buffer(data) or ():
             if message.get_type() in _USED:
                 self._interpreter.add(now_s, message)
-            elif message.get_type() != "HEARTBEAT":
-                continue
-            elif message.type == dialect.MAV_TYPE_GCS:
-                self.ground_station_returns += not self.hears_ground_station
-                self._ground_station_s = now_s
-            elif message.autopilot != dialect.MAV_AUTOPILOT_INVALID and self._interpreter.system in (
-                None,
-                message.get_srcSystem(),
-            ):
-                self._autopilot = (message.get_srcSystem(), message.get_srcComponent())
-                # Ground stations show text only from the systems that they know.
-                self._packer.srcSystem = self._interpreter.system = message.get_srcSystem()
+            elif message.get_type() == "HEARTBEAT":
+                self._note_heartbeat(now_s, message)
 
-    def _announce(self) -> None:
+    def _note_heartbeat(self, now_s: float, message: Any) -> None:
+        system = message.get_srcSystem()
+        if message.type == dialect.MAV_TYPE_GCS:
+            self.ground_station_returns += not self.hears_ground_station
+            self._ground_station_s = now_s
+        elif message.autopilot != dialect.MAV_AUTOPILOT_INVALID and self._interpreter.follows(system):
+            self._autopilot = (system, message.get_srcComponent())
+            # Ground stations show text only from the systems that they know.
+            self._packer.srcSystem = self._interpreter.system = system
+
+    def _work(self) -> None:
+        heartbeat = self._packer.heartbeat_encode(
+            dialect.MAV_TYPE_ONBOARD_CONTROLLER, dialect.MAV_AUTOPILOT_INVALID, 0, 0, dialect.MAV_STATE_ACTIVE
+        )
         requested_s = -math.inf
         wait_s = 0.1
         while not self._stop.wait(wait_s):
             wait_s, now_s = 1.0, time.monotonic()
             with suppress(OSError):
-                self.send(
-                    dialect.MAVLink_heartbeat_message(
-                        dialect.MAV_TYPE_ONBOARD_CONTROLLER,
-                        dialect.MAV_AUTOPILOT_INVALID,
-                        0,
-                        0,
-                        dialect.MAV_STATE_ACTIVE,
-                        3,
-                    )
-                )
-                is_scarce = self.telemetry.airframe.count_since(now_s - 1) < _RATES_HZ[
-                    "ATTITUDE"
-                ] / 2 or not self.telemetry.fixes.count_since(now_s - 1)
+                self.send(heartbeat)
+                attitudes = self.telemetry.airframe.count_since(now_s - 1)
+                fixes = self.telemetry.fixes.count_since(now_s - 1)
+                is_scarce = attitudes < _RATES_HZ["ATTITUDE"] / 2 or not fixes
                 is_due = now_s - requested_s > _REQUEST_EVERY_S and (is_scarce or requested_s < 0)
                 if self._requests_rates and self._autopilot and is_due:
                     self._request_rates(*self._autopilot)

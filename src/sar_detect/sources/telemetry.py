@@ -79,9 +79,7 @@ class Series(Generic[Value]):
                 return None
             if len(fresh) == 2:
                 first, second = fresh
-            elif (
-                fresh[0] < after
-            ):  # the report is held, and its neighbour shows how fast things were changing
+            elif fresh[0] < after:  # it is held, and its neighbour shows how fast things were changing
                 first, second = max(fresh[0] - 1, 0), fresh[0]
             else:
                 first, second = after, min(after + 1, len(times_s) - 1)
