@@ -1,4 +1,5 @@
 import json
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from sar_detect.geo.plane import Plane
 from sar_detect.mission.finds import group_finds
 from sar_detect.mission.frames import FrameLog
 from sar_detect.mission.results import read_records
+from sar_detect.sources.video import Video
 from tests.models import blob_model
 from tests.video import HEIGHT, WIDTH, damage, write_flight
 
@@ -64,7 +66,9 @@ def test_subtitles_beside_the_video_put_people_on_the_map(run, video, tmp_path):
     assert found_m[np.argsort(found_m[:, 0])] == pytest.approx(true_m, abs=1)
 
 
-@pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt(), 130), (SarError("the GPU failed"), 1)])
+@pytest.mark.parametrize(
+    ("error", "status"), [(KeyboardInterrupt(), 130), (SarError("the GPU failed"), 1), (MemoryError(), 1)]
+)
 def test_an_interrupted_video_is_failed_until_a_later_run_finishes_it(
     run, video, tmp_path, monkeypatch, error, status
 ):
@@ -100,6 +104,16 @@ def test_a_damaged_video_never_looks_searched(run, video, tmp_path):
     assert gap.reason == "the video is damaged"
     assert gap.time_s < 0.6 < gap.end_s
     assert records[-2].status == "searched"
+
+
+def test_a_gap_goes_when_a_later_run_can_read_that_stretch(run, video, tmp_path, monkeypatch):
+    decode = Video._decode
+    with monkeypatch.context() as patch:
+        patch.setattr(Video, "_decode", lambda *arguments: islice(decode(*arguments), 20))
+        assert run(video) == 1
+    assert run(video) == 0
+    records = read_records(tmp_path / "out")
+    assert ({record.status for record in records}, records[-1].frame) == ({"searched"}, 60)
 
 
 def test_an_unreadable_video_is_one_failed_line(run, video, tmp_path):

@@ -61,6 +61,20 @@ def test_colours_come_back_as_rgb(tmp_path, size_wh):
     assert read(tmp_path / "a.mp4")[0][0].rgb[5, 5] == pytest.approx([224, 32, 16], abs=4)
 
 
+@pytest.mark.skipif(not hasattr(av.stream, "Disposition"), reason="this PyAV cannot write a cover")
+def test_a_cover_picture_is_not_taken_for_the_video(flight, tmp_path):
+    with av.open(str(flight)) as old, av.open(str(tmp_path / "a.mp4"), "w") as new:
+        copy = new.add_stream_from_template(old.streams.video[0])
+        cover = new.add_stream("mjpeg", width=640, height=480, pix_fmt="yuvj420p")
+        cover.disposition = av.stream.Disposition.attached_pic
+        new.mux(cover.encode(av.VideoFrame(640, 480, "yuvj420p")) + cover.encode(None))
+        for packet in list(old.demux(video=0))[:-1]:
+            packet.stream = copy
+            new.mux(packet)
+    frames, gaps = read(tmp_path / "a.mp4")
+    assert (len(frames), frames[0].size_wh, gaps) == (120, (WIDTH, HEIGHT), [])
+
+
 def test_a_turned_video_stands_upright(flight, tmp_path):
     data = flight.read_bytes()
     matrix = data.index(b"tkhd") + 44

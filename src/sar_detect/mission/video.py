@@ -40,7 +40,8 @@ def search_video(
     searched again. Raises VideoError if the file cannot be opened.
     """
     earlier = {key: status for key, status in results.statuses.items() if key.startswith(file.id)}
-    if earlier and "failed" not in earlier.values():
+    failed = {key for key, status in earlier.items() if status == "failed"}
+    if earlier and not failed and not file.replaces:
         return
     done = (
         {r.frame or 0: r for r in read_records(results.folder) if r.id == file.id and r.was_searched}
@@ -80,7 +81,9 @@ def search_video(
                     results.append(waiting)
                     yield waiting
                 waiting = record
-            last = replace(waiting or done[max(done)], replaces=[file.key])
+                failed.discard(record.key)
+            # Any gap that is left was not found again: it was a fault of the card's reader, say.
+            last = replace(waiting or done[max(done)], replaces=sorted({file.key, *failed}))
         except SarError as error:
             last = replace(file, status="failed", reason=getattr(error, "reason", str(error)))
     results.append(last)

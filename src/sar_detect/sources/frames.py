@@ -57,12 +57,10 @@ class Frame:
         if picture.format.name not in _PLAIN_LUMA:
             picture = VideoReformatter().reformat(picture, format="gray")
         plane: Any = picture.planes[0]
-        luma: np.ndarray = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)[
-            : picture.height, : picture.width
-        ]
-        while (
-            max(luma.shape) >= 2 * _THUMBNAIL_PX and min(luma.shape) > 1
-        ):  # halving is OpenCV's quickest resize
+        rows = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)
+        luma: np.ndarray = rows[: picture.height, : picture.width]
+        # Halving is OpenCV's quickest resize.
+        while max(luma.shape) >= 2 * _THUMBNAIL_PX and min(luma.shape) > 1:
             luma = cv2.resize(luma, (luma.shape[1] // 2, luma.shape[0] // 2), interpolation=cv2.INTER_LINEAR)
         return np.rot90(luma, self.quarter_turns).copy()
 
@@ -106,13 +104,17 @@ class Decoder:
 
 
 def video_stream(container: av.container.InputContainer) -> av.video.stream.VideoStream:
-    """The largest picture, since cameras add small previews. Raises ValueError if there is none."""
+    """The largest picture, since cameras add previews. Raises ValueError if there is none."""
     streams = [stream for stream in container.streams.video if stream.codec_context is not None]
     if not streams:
         raise ValueError("it holds no video that can be decoded")
-    return max(
-        streams, key=lambda stream: (stream.codec_context.width * stream.codec_context.height, stream.frames)
-    )
+    return max(streams, key=_rank)
+
+
+def _rank(stream: av.video.stream.VideoStream) -> tuple[bool, int, int]:
+    codec = stream.codec_context
+    is_cover = codec.name in ("mjpeg", "png") and not stream.average_rate  # it may be the larger
+    return not is_cover, codec.width * codec.height, stream.frames
 
 
 def explain(error: Exception) -> str:

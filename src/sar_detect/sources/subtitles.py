@@ -10,9 +10,10 @@ from pathlib import Path
 from sar_detect.errors import UsageError
 from sar_detect.sources.telemetry import Fix, Telemetry, is_fix
 
-MAX_BYTES = 500_000_000  # four hours of the wordiest dialect at 60 frames a second
+MAX_BYTES = 200_000_000  # an hour and a half of the wordiest dialect at 60 frames a second
+_SPACES = re.compile(r"[^\S\n]+")
 _NUMBER = r"([-+]?\d{1,9}(?:\.\d{1,20})?)"
-_CUE = re.compile(r"^\W{0,3}(\d{1,3}):(\d\d):(\d\d)[,.](\d{1,3})[ \t]*-->.*$", re.MULTILINE)
+_CUE = re.compile(r"^[^\w\n]*(\d{1,3}):(\d\d):(\d\d)[,.](\d{1,3})[^\S\n]*-->.*$", re.MULTILINE)
 # The closing bracket, unit or space shows that a value was not cut off with the end of the file.
 _KEYS = r"latitude|longt?itude|rel_alt|abs_alt|barometer|hb|gb_\w+|drone_yaw|focal_len|dzoom_ratio"
 _VALUE = re.compile(rf"\b({_KEYS}) ?: ?{_NUMBER}(?=[\]m,\s])")
@@ -37,8 +38,7 @@ def read_subtitles(path: Path) -> Telemetry:
     """Times are those of the video. A dialect without positions gives telemetry without any."""
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path} is over {MAX_BYTES // 10**6} MB, which no video's subtitles are")
-    text = re.sub(r"[^\S\n]+", " ", path.read_text("utf-8", errors="replace").lower())
-    parts = _CUE.split(text)[1:]
+    parts = _CUE.split(path.read_text("utf-8", errors="replace"))[1:]
     if not parts:
         raise UsageError(f"{path} has no timed entries: it is empty, is not a subtitle file, or is not UTF-8")
     telemetry = Telemetry("pressure")
@@ -47,7 +47,7 @@ def read_subtitles(path: Path) -> Telemetry:
         for hours, minutes, seconds, fraction, body in zip(*[iter(parts)] * 5)
     ]
     for time_s, body in sorted(entries, key=lambda entry: entry[0]):
-        _add_entry(telemetry, time_s, body)
+        _add_entry(telemetry, time_s, _SPACES.sub(" ", body.lower()))
     return telemetry
 
 
@@ -59,9 +59,8 @@ def _add_entry(telemetry: Telemetry, time_s: float, body: str) -> None:
         lat, lon = (gps[1], gps[2]) if gps[3] else (gps[2], gps[1])
     if lat and lon and is_fix(float(lat), float(lon)):
         # "altitude" is left alone: some aircraft count it from take-off, others from the sea.
-        heights = [values[key] for key in ("rel_alt", "barometer", "hb") if key in values] + _HEIGHT.findall(
-            body
-        )
+        heights = [values[key] for key in ("rel_alt", "barometer", "hb") if key in values]
+        heights += _HEIGHT.findall(body)
         decimals = max(len(text.partition(".")[2]) for text in (lat, lon))
         rounding_m = 10**-decimals * 111_320 / 2
         height_m = float(heights[0]) if heights else math.nan
