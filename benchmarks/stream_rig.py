@@ -35,6 +35,7 @@ START = Plane(46.8, 9.5)
 SPEED_M_S, METRES_A_PIXEL, FOV_DEG = 5.0, 0.02, 60.0
 SYSTEM = 7
 MARGIN_PX = 20
+STALL_S = 0.25
 
 
 def free_port(kind: int = socket.SOCK_STREAM) -> int:
@@ -126,6 +127,7 @@ class Aircraft:
         self.link = f"udpin:127.0.0.1:{free_port(socket.SOCK_DGRAM)}"
         self.heard: list[Any] = []
         self.signal_returns_unix_s: list[float] = []
+        self.stalls_unix_s: list[tuple[float, float]] = []  # in which a busy machine kept it from sending
         self.landed = threading.Event()
         self._clip, self._url, self._form, self._loops = clip, url, form, loops
         self._thread = threading.Thread(target=self._fly, daemon=True)
@@ -156,6 +158,8 @@ class Aircraft:
             for number, (data, is_key) in enumerate(itertools.cycle(packets) if self._loops else packets):
                 if self.landed.wait(start_s + number / fps - time.monotonic()):
                     break
+                if (late_s := time.monotonic() - start_s - number / fps) > STALL_S:
+                    self.stalls_unix_s.append((time.time() - late_s, time.time()))
                 if number % max(fps // 10, 1) == 0:
                     self._report(radio, SPEED_M_S * number / fps, height_m, with_heartbeats=number % fps == 0)
                 try:

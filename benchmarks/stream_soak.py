@@ -2,7 +2,8 @@
 
 python benchmarks/stream_soak.py LABELS.json... [--minutes 30] [--kills 10] [STREAM OPTIONS]
 
-The clip is small and slow by default, so that the soak can share the machine with other work.
+The clip is small and slow by default, so that the soak can share the machine with other work. Work that
+starves it for a second stops the stand-in aircraft too. That is a true gap, marked `aircraft_stalled`.
 """
 
 from __future__ import annotations
@@ -35,6 +36,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, RtspServer(Path(name)) as server:
         out, log = Path(name) / "out", Path(name) / "log"
         with Aircraft(clip, server.url) as aircraft, log.open("w") as errors:
+            while not aircraft.signal_returns_unix_s:  # or the search would begin with a gap
+                time.sleep(0.1)
             stream = start_stream(server.url, *aircraft.options, "--out", out, *options, stderr=errors)
             process, start_s = psutil.Process(stream.pid), time.time()
             for leg in range(args.kills + 1):
@@ -58,16 +61,29 @@ def main() -> None:
     origin_s = arrivals_s[0] - frames[0].time_s
     gaps = [record for record in records if record.status == "failed"]
     returns_s = [min(s for s in aircraft.signal_returns_unix_s if s > kill_s) for kill_s in kills_s]
-    recorded = [
-        any(origin_s + gap.time_s < kill_s + 0.2 and origin_s + gap.end_s > return_s - 0.2 for gap in gaps)
-        for kill_s, return_s in zip(kills_s, returns_s)
+    outages = [
+        [gap for gap in gaps if gap.time_s < kill_s - origin_s + 0.2 and gap.end_s > back_s - origin_s - 0.2]
+        for kill_s, back_s in zip(kills_s, returns_s)
+    ]
+    other_gaps = [
+        {
+            "time_s": gap.time_s,
+            "end_s": gap.end_s,
+            "reason": gap.reason,
+            "aircraft_stalled": any(
+                start_s - origin_s < gap.end_s and end_s - origin_s > gap.time_s
+                for start_s, end_s in aircraft.stalls_unix_s
+            ),
+        }
+        for gap in gaps
+        if not any(gap in outage for outage in outages)
     ]
     figures = {
         "frames_searched": len(frames),
         "memory_mb_after_each_leg": memory_mb,
         "files_and_threads_after_each_leg": handles,
-        "outages_recorded": f"{sum(recorded)} of {args.kills}",
-        "gaps": len(gaps),
+        "outages_recorded": f"{sum(map(bool, outages))} of {args.kills}",
+        "other_gaps": other_gaps,
         "searching_again_after_s": [round(float(results_s[arrivals_s > s][0] - s), 1) for s in returns_s],
         "disk_mb": disk_mb,
         "password_leaked": leaks,
