@@ -149,33 +149,33 @@ def _merged(looks: list[Look], gate: float) -> list[list[Look]]:
     spans = list(zip(starts.tolist(), [*starts[1:].tolist(), len(looks)]))
     lows = np.minimum.reduceat(points[:2], starts, axis=1) - _FARTHEST_M
     highs = np.maximum.reduceat(points[:2], starts, axis=1) + _FARTHEST_M
-    anchors = np.empty_like(points)  # for each find, the point of its latest good look
+    anchors = np.empty(len(looks), np.intp)  # for each find, the number of its latest good look
     groups: list[list[Look]] = []
     best_scores: list[float] = []
     frames: dict[int, set[int]] = {}  # for finds in video, the pictures that they are in
     for number, (start, end) in enumerate(spans):
         if number % _STRETCH == 0:
             ahead, known = slice(number, number + _STRETCH), len(groups)
-            around = _is_within(anchors[:2, :known], lows[:, ahead].min(1), highs[:, ahead].max(1)).nonzero()[
-                0
-            ]
+            low, high = lows[:, ahead].min(axis=1), highs[:, ahead].max(axis=1)
+            around = np.flatnonzero(_is_within(points[:2].take(anchors[:known], axis=1), low, high))
         near = np.concatenate([around, np.arange(known, len(groups))])
-        near = near[_is_within(anchors[:2].take(near, axis=1), lows[:, number], highs[:, number])]
-        worths = _worths(points[:, start:end, None], anchors[:, None, near], gate)
+        near = near[_is_within(points[:2].take(anchors[near], axis=1), lows[:, number], highs[:, number])]
+        worths = _worths(points[:, start:end, None], points.take(anchors[near], axis=1)[:, None], gate)
         is_video = looks[start].seen[0][0].frame is not None
         if is_video:  # a track spans pictures, so it can meet a find with which it shares one
             pictures = [{id(record) for record, _ in look.seen} for look in looks[start:end]]
             for row, column in np.argwhere(worths).tolist():
                 if not pictures[row].isdisjoint(frames.get(near[column], ())):
                     worths[row, column] = 0
-        for index, column in enumerate(_assigned(worths), start):
-            find = near[column] if column >= 0 else len(groups)
-            if column < 0:
+        for index, find in enumerate(_assigned(worths, near), start):
+            if find is None:
+                find = len(groups)
                 groups.append([])
                 best_scores.append(0)
-            best_scores[find] = max(best_scores[find], looks[index].best.score)
-            if looks[index].best.score >= best_scores[find] / 2:
-                anchors[:, find] = points[:, index]
+            score = looks[index].best.score
+            best_scores[find] = max(best_scores[find], score)
+            if score >= best_scores[find] / 2:
+                anchors[find] = index
             groups[find].append(looks[index])
             if is_video:
                 frames.setdefault(find, set()).update(pictures[index - start])
@@ -217,10 +217,11 @@ def _worths(looks: np.ndarray, anchors: np.ndarray, gate: float) -> np.ndarray:
     return np.maximum(gate - distances, 0) * np.minimum(looks[5], anchors[5]) * (squared_m <= _FARTHEST_M**2)
 
 
-def _assigned(worths: np.ndarray) -> list[int]:
-    """For each row its column, or -1. The least sum of squares keeps a group's members in their order."""
-    columns = np.flatnonzero(worths.any(axis=0))
-    if not len(columns):
-        return [-1] * len(worths)
-    chosen = lap.lapjv(-worths[:, columns], extend_cost=True)[1].tolist()
-    return [columns[at] if at >= 0 and worths[row, columns[at]] else -1 for row, at in enumerate(chosen)]
+def _assigned(worths: np.ndarray, finds: np.ndarray) -> list[int | None]:
+    """For each row, the find of its column. The least sum of squares keeps a group's members in order."""
+    is_wanted = worths.any(axis=0)
+    worths, numbers = worths.compress(is_wanted, axis=1), finds[is_wanted].tolist()
+    if not numbers:
+        return [None] * len(worths)
+    chosen = lap.lapjv(-worths, extend_cost=True, return_cost=False)[0].tolist()
+    return [numbers[at] if at >= 0 and row[at] else None for row, at in zip(worths.tolist(), chosen)]
