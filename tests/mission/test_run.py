@@ -17,6 +17,7 @@ from PIL import ExifTags, Image
 
 from sar_detect.cli.main import sar_detect
 from sar_detect.mission import search
+from sar_detect.mission.frames import FrameLog
 from sar_detect.mission.images import whole_rgb
 from sar_detect.mission.pictures import find_picture
 from sar_detect.mission.results import read_records
@@ -238,6 +239,22 @@ def test_a_video_that_exhausts_memory_does_not_stop_the_rest(run, card, monkeypa
         write_flight(card / name, length=length)
     assert run("card") == 1 and statuses(card) == [("a.mp4", "failed"), ("b.mp4", "failed")]
     assert unfinished_searches(card.parent / "results") == []
+
+
+def test_a_video_that_exhausted_memory_part_way_is_finished_under_another_name(run, card, monkeypatch):
+    def fussy(self, frame, *more, real=FrameLog.add):
+        if len(lines(card)) > 2:
+            raise MemoryError
+        return real(self, frame, *more)
+
+    write_flight(card / "a.mp4", length=800)
+    with monkeypatch.context() as patch:
+        patch.setattr(FrameLog, "add", fussy)
+        assert run("card") == 1
+    before = statuses(card)
+    (card / "a.mp4").rename(card / "b.mp4")
+    assert run("card") == 0 and {status for _, status in statuses(card)} == {"searched"}
+    assert len(statuses(card)) > len(before) > 1
 
 
 def test_a_file_far_larger_than_its_picture_is_refused_unread(run, card):

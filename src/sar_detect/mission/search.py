@@ -144,7 +144,8 @@ class FolderSearch:
             outcome = self._leave_copy(photo.path, photo.id)
         elif search is None or photo.rgb is None:
             self._results.note_path(photo.id, printable(photo.path.absolute()))
-            self._withdraw(self._failures.made_good_by(photo.path), photo.id)
+            if made_good := self._failures.made_good_by(photo.path):  # it was done, and then failed to read
+                self._append(photo.path, replace(self._earlier[photo.id], replaces=made_good))
             outcome = Outcome(photo.path, self._statuses[photo.id], is_new=False)
         else:
             reason = "; ".join(filter(None, (photo.fault, search.shortfall))) or None
@@ -183,12 +184,12 @@ class FolderSearch:
             reason = (
                 printable(str(error).replace(f"{path}: ", "", 1)) if is_ours else _detector_failure(error)
             )
-            failure = _record(path, self._unsearched_id(path), "failed", reason)
+            # Under the video's own id, the failure has a later run go on from the frames that are done.
+            has_begun = any(key.startswith(file.id) for key in self._statuses)
+            failure = _record(path, file.id if has_begun else self._unsearched_id(path), "failed", reason)
             failure.replaces = [file.key, *file.replaces]  # the first stood for the video until now
             yield self._append(path, failure)
         else:
-            if not is_new:
-                self._withdraw(file.replaces, file.id)
             self._originals[file.id] = path
             frames = Counter(status for key, status in self._statuses.items() if key.startswith(file.id))
             in_full = not frames["failed"] and frames["searched"] > frames["partial"]  # turns blur a few
@@ -224,13 +225,6 @@ class FolderSearch:
 
     def _unsearched_id(self, path: Path) -> str:
         return unsearched_ids(path)[0] if os.path.lexists(path) else self._places[path]
-
-    def _withdraw(self, keys: list[str], id_: str) -> None:
-        """For a file that was done, and then failed in a later run: its line is written again."""
-        if keys:
-            record = replace(self._earlier[id_], replaces=keys)
-            self._results.append(record)
-            self._note(record)
 
     @cached_property
     def _earlier(self) -> dict[str, Record]:

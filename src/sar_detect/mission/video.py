@@ -10,7 +10,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from sar_detect.detector import Detector
-from sar_detect.errors import SarError
 from sar_detect.mission.frames import FrameLog
 from sar_detect.mission.locating import Locator
 from sar_detect.mission.records import Record
@@ -75,16 +74,13 @@ def search_video(
         results.append(
             replace(file, status="failed", reason="the search of this video has not reached its end")
         )
-        try:
-            for record in records(video):
-                if waiting:
-                    results.append(waiting)
-                    yield waiting
-                waiting = record
-                failed.discard(record.key)
-            # Any gap that is left was not found again: it was a fault of the card's reader, say.
-            last = replace(waiting or done[max(done)], replaces=sorted({file.key, *failed}))
-        except SarError as error:
-            last = replace(file, status="failed", reason=getattr(error, "reason", str(error)))
+        for record in records(video):
+            if waiting:
+                results.append(waiting)
+                yield waiting
+            waiting = record
+            failed.discard(record.key)
+    # Any gap that is left was not found again: it was a fault of the card's reader, say.
+    last = replace(waiting or done[max(done)], replaces=sorted({file.key, *failed}))
     results.append(last)
     yield last
