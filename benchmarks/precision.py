@@ -10,6 +10,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -20,6 +21,7 @@ from sar_detect import Detector
 from sar_detect.evaluation.tables import figure, table
 from sar_detect.models.bundle import bundled_model
 from sar_detect.models.graphs import fold_constants, load_model, save_model
+from sar_detect.runtime.backends import openvino_int8
 from sar_detect.runtime.backends.choice import open_backend
 from sar_detect.runtime.presets import PRESETS
 
@@ -28,9 +30,10 @@ ROWS = {
     "fp16-rounded": ("onnxruntime", "fp32"),
     "bf16": ("openvino", "bf16"),
     "int8": ("openvino", "int8"),
+    "int8-no-vnni": ("openvino", "int8"),  # the arithmetic of an older x86, on any CPU
     "int8-signed": ("onnxruntime", "int8"),  # the file exactly as it is written, as TensorRT also reads it
 }
-MOST_AP50_LOSS = {"fp16-rounded": 0.003, "int8": 0.01, "int8-signed": 0.01}
+MOST_AP50_LOSS = {"fp16-rounded": 0.003, "int8": 0.01, "int8-no-vnni": 0.01, "int8-signed": 0.01}
 TIMED_BATCHES = {"expert": (8, 96, 96, 3), "scout": (1, 768, 1024, 3)}
 
 
@@ -65,7 +68,9 @@ def accuracy_table(models: list[Path], preset: str, folder: Path, names: list[st
     rows, reference = [], None
     for name in dict.fromkeys(["fp32", *names]):
         backend, precision = ROWS[name]
-        with TemporaryDirectory() as scratch:
+        overflows = name == "int8-no-vnni" or openvino_int8.int8_overflows()
+        as_that_cpu = patch.object(openvino_int8, "int8_overflows", return_value=overflows)
+        with TemporaryDirectory() as scratch, as_that_cpu:
             paths = [rounded_to_fp16(m, Path(scratch)) for m in models] if name == "fp16-rounded" else models
             with Detector(paths, preset, backend=backend, precision=precision) as detector:
                 scores = score_sets(detector, folder, list(SETS))

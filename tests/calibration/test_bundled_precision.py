@@ -10,8 +10,8 @@ from sar_detect.engines.check import drawn_pictures
 from sar_detect.models import int8
 from sar_detect.models.bundle import BUNDLED
 from sar_detect.models.graphs import load_model
+from sar_detect.runtime.backends import openvino_cache, openvino_int8
 from sar_detect.runtime.backends.choice import open_backend
-from sar_detect.runtime.backends.openvino_int8 import int8_overflows
 from sar_detect.runtime.model import Model
 
 
@@ -22,15 +22,23 @@ def picture():
 
 @pytest.mark.parametrize("name", sorted(path.name for path in BUNDLED.glob("*.onnx")))
 @pytest.mark.parametrize(
-    ("backend", "precision", "most_error"),
-    [("torch", "fp16", 0.01), ("openvino", "int8", 0.15), ("onnxruntime", "int8", 0.2)],
+    ("backend", "precision", "without_vnni", "most_error"),
+    [
+        ("torch", "fp16", False, 0.01),
+        ("openvino", "int8", False, 0.15),
+        ("openvino", "int8", True, 0.2),
+        ("onnxruntime", "int8", False, 0.2),
+    ],
 )
 def test_boxes_and_scores_stay_near_fp32(
-    name, backend, precision, most_error, picture, tmp_path, monkeypatch
+    name, backend, precision, without_vnni, most_error, picture, tmp_path, monkeypatch
 ):
     pytest.importorskip(f"sar_detect.runtime.backends.{backend.replace('torch', 'pytorch')}")
-    if backend == "openvino" and int8_overflows():
+    if without_vnni:
+        monkeypatch.setattr(openvino_int8, "int8_overflows", lambda: True)
+    elif backend == "openvino" and openvino_int8.int8_overflows():
         pytest.skip("needs a CPU with VNNI")
+    monkeypatch.setattr(openvino_cache, "user_cache_path", lambda _: tmp_path)
     monkeypatch.setattr(int8, "user_cache_path", lambda _: tmp_path)
     expected = raw_boxes(load_model(BUNDLED / name), [picture], 0.05)
     (got,) = Model(open_backend(BUNDLED / name, backend, precision)).find([picture[None]], (384, 256), 0.01)

@@ -1,6 +1,5 @@
 import json
 import os
-import platform
 import subprocess
 import sys
 from collections import defaultdict
@@ -14,6 +13,7 @@ from onnx import numpy_helper
 
 from sar_detect.calibration.probe import activations
 from sar_detect.calibration.ranges import Magnitudes
+from sar_detect.errors import UsageError
 from sar_detect.models import int8
 from sar_detect.models.bundle import BUNDLED, bundled_model
 from sar_detect.models.graphs import fold_constants, load_model, save_model
@@ -25,7 +25,7 @@ from sar_detect.models.quantization import (
     scale_groups,
 )
 from sar_detect.runtime.backends.choice import open_backend
-from sar_detect.runtime.backends.openvino_int8 import cpu_has_vnni
+from sar_detect.runtime.backends.openvino_int8 import is_x86
 from tests.runtime.backend_contract import random_batches, random_model
 
 (BATCH,) = random_batches([(2, 64, 96)])
@@ -82,25 +82,28 @@ def test_int8_stays_near_float_through_residuals_pooling_and_concatenation(backe
     assert 0 < np.abs(outputs_of(path, backend) - expected).mean() < 0.03 * expected.std()
 
 
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86 overflows")
-def test_a_cpu_without_vnni_gets_right_answers(path, model, calibration):
+@pytest.mark.skipif(not is_x86(), reason="only x86 overflows")
+def test_a_cpu_without_vnni_gets_right_answers_in_int8(path, model, calibration):
     pytest.importorskip("sar_detect.runtime.backends.openvino")
     expected = outputs_of(path, "onnxruntime")
     save_model(quantize(model, calibration), path)
     np.save(path.with_name("batch.npy"), BATCH)
     script = """
 import cv2, numpy as np
-from sar_detect.runtime.backends.choice import open_backend
+from sar_detect.runtime.backends.openvino import OpenVinoBackend
+from pathlib import Path
 cv2.checkHardwareSupport = lambda feature: False
-outputs = next(open_backend("model.onnx", "openvino", "fp32").infer([np.load("batch.npy")]))
+backend = OpenVinoBackend(Path("model.onnx"), "fp32")  # or it would take this CPU's bf16 for granted
+assert backend.precision == "int8"
+outputs = next(backend.infer([np.load("batch.npy")]))
 np.save("outputs.npy", np.concatenate([output.ravel() for output in outputs]))
 """
     old_cpu = {**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2", "PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, "-c", script], cwd=path.parent, env=old_cpu, check=True)
-    assert np.abs(np.load(path.with_name("outputs.npy")) - expected).mean() < 0.02 * expected.std()
+    assert np.abs(np.load(path.with_name("outputs.npy")) - expected).mean() < 0.04 * expected.std()
 
 
-@pytest.mark.skipif(not cpu_has_vnni(), reason="needs a CPU with VNNI")
+@pytest.mark.skipif(not is_x86(), reason="on Arm, OpenVINO simulates int8")
 def test_openvino_runs_every_convolution_in_int8_with_the_residual_sum_inside(path, model, calibration):
     pytest.importorskip("sar_detect.runtime.backends.openvino")
     save_model(quantize(model, calibration), path)
@@ -187,6 +190,13 @@ def test_a_calibration_in_another_format_is_not_applied(path, calibration):
     fields = json.loads(int8.calibration_path(path).read_text())
     int8.calibration_path(path).write_text(json.dumps({**fields, "format_version": 99}))
     assert int8.int8_form(path) is None
+
+
+@pytest.mark.parametrize("text", ['{"format_version": 1, "model_sh', "[]", "{}"])
+def test_a_damaged_calibration_is_named(path, text):
+    int8.calibration_path(path).write_text(text)
+    with pytest.raises(UsageError, match=r"model\.ranges\.json is not a whole calibration"):
+        open_backend(path, "onnxruntime", "int8")
 
 
 @pytest.mark.usefixtures("path")

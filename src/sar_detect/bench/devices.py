@@ -9,6 +9,7 @@ from typing import Any
 
 from sar_detect.errors import UsageError
 from sar_detect.hardware import desktop_gpu, read_board
+from sar_detect.runtime.backends.choice import fastest_cpu_backend
 from sar_detect.runtime.workers import CORES
 
 CPU_BACKENDS = ("openvino", "onnxruntime", "torch")
@@ -29,7 +30,7 @@ def choose_backend(machine: dict[str, Any], device: str | None, backend: str | N
     """Refuse a device that this is not, so that no other hardware's times can pass for that device's."""
     board, gpu = machine["board"], machine["gpu"]
     if device == "cpu":
-        backend = backend or ("openvino" if find_spec("openvino") else "onnxruntime")
+        backend = backend or fastest_cpu_backend()
     elif device and not (
         device == (board or {}).get("device") or (device == "v100" and "V100" in (gpu or ""))
     ):

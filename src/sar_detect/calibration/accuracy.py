@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Sequence
@@ -18,7 +17,7 @@ from sar_detect.evaluation.comparison import ENOUGH_PEOPLE, Comparison
 from sar_detect.evaluation.labels import LabelledPhoto
 from sar_detect.evaluation.metrics import Scores, evaluate
 from sar_detect.models.graphs import save_model
-from sar_detect.runtime.backends.openvino_int8 import int8_overflows
+from sar_detect.runtime.backends.choice import fastest_cpu_backend
 
 TARGET_AP50_LOSS = 0.01
 # A model that loses more than this is broken, not merely rounded.
@@ -63,8 +62,7 @@ def compare(
 
 
 def _search(model: Path, precision: str, photos: Sequence[Path]) -> tuple[dict[Path, Detections], float]:
-    backend = "openvino" if find_spec("openvino") and not int8_overflows() else "onnxruntime"
-    with Detector(model, tta=False, backend=backend, precision=precision) as detector:
+    with Detector(model, tta=False, backend=fastest_cpu_backend(), precision=precision) as detector:
         searches = search_readable(detector, photos)
         progress = tqdm(searches, f"Searching in {precision}", len(photos), leave=False, disable=None)
         return {path: search.detections for path, _, search in progress}, detector.min_score

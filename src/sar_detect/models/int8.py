@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from platformdirs import user_cache_path
+
+from sar_detect.errors import UsageError
+from sar_detect.files import write_atomically
+from sar_detect.models.digest import model_digest
 
 if TYPE_CHECKING:
     from sar_detect.models.quantization import Calibration
@@ -22,19 +25,23 @@ def calibration_path(model: Path) -> Path:
 
 
 def save_calibration(calibration: Calibration, model: Path) -> None:
-    fields = {"format_version": FORMAT_VERSION, "model_sha256": _digest(model.read_bytes())}
-    calibration_path(model).write_text(json.dumps({**fields, "calibration": asdict(calibration)}) + "\n")
+    fields = {"format_version": FORMAT_VERSION, "model_sha256": model_digest(model)}
+    text = json.dumps({**fields, "calibration": asdict(calibration)})
+    write_atomically(calibration_path(model), f"{text}\n".encode())
 
 
 def int8_form(model: Path) -> Path | None:
     """The model's Q/DQ twin, made on first use. None unless these very weights have been calibrated."""
-    if not calibration_path(model).is_file():
+    ranges = calibration_path(model)
+    if not ranges.is_file():
         return None
-    content = calibration_path(model).read_bytes()
-    fields = json.loads(content)
-    if (fields["format_version"], fields["model_sha256"]) != (FORMAT_VERSION, _digest(model.read_bytes())):
-        return None
-    cached = user_cache_path("sar-detect") / "int8" / _digest(content)[:16] / f"{model.stem}-int8.onnx"
+    try:
+        fields = json.loads(ranges.read_bytes())
+        if fields["format_version"] != FORMAT_VERSION or fields["model_sha256"] != model_digest(model):
+            return None
+    except (ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{ranges} is not a whole calibration: copy it again, or remove it") from error
+    cached = user_cache_path("sar-detect") / "int8" / model_digest(ranges)[:16] / f"{model.stem}-int8.onnx"
     if not cached.is_file():
         from sar_detect.models.graphs import fold_constants, load_model, save_model
         from sar_detect.models.quantization import Calibration, quantize
@@ -43,7 +50,3 @@ def int8_form(model: Path) -> Path | None:
         fold_constants(floats)
         save_model(quantize(floats, Calibration(**fields["calibration"])), cached)
     return cached
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

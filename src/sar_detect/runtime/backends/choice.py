@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sar_detect.errors import SarError, UsageError
+from sar_detect.models.bundle import BUNDLED
 
 if TYPE_CHECKING:
     from sar_detect.runtime.backends.base import Backend
@@ -40,6 +41,7 @@ def open_backend(
         raise UsageError(f"{path}: there is no such model file")
     if path.suffix.lower() in (".pt", ".pth", ".safetensors"):
         raise UsageError(f"{path} is a checkpoint: turn it into an ONNX model with `sar-detect export`")
+    is_bundled = path.parent == BUNDLED  # others may be used once, and would fill the cache
     try:
         if path.suffix.lower() == ".onnx" and name in (None, "tensorrt"):
             from sar_detect.runtime.backends.tensorrt.cache import cached_engine
@@ -51,7 +53,7 @@ def open_backend(
 
             with suppress(OSError):  # the float model serves where the cache cannot be written
                 path = int8_form(path) or path
-        backend = _open(path, name, precision, whole_frames)
+        backend = _open(path, name, precision, whole_frames, is_bundled)
     except ImportError as error:
         raise UsageError(f"the backend {name} cannot start ({error}): run `sar-detect doctor`") from error
     except SarError as error:
@@ -65,12 +67,16 @@ def open_backend(
     return backend
 
 
+def fastest_cpu_backend() -> str:
+    return "openvino" if find_spec("openvino") else "onnxruntime"
+
+
 def _fastest_backend(path: Path) -> str:
     if path.suffix.lower() != ".onnx":
         return "tensorrt"
     if _onnxruntime_is_for_gpus():
         return "onnxruntime-cuda"
-    return "openvino" if find_spec("openvino") else "onnxruntime"
+    return fastest_cpu_backend()
 
 
 def _onnxruntime_is_for_gpus() -> bool:
@@ -80,12 +86,12 @@ def _onnxruntime_is_for_gpus() -> bool:
 
 
 def _int8_is_faster(name: str) -> bool:
-    from sar_detect.runtime.backends.openvino_int8 import cpu_has_vnni
+    from sar_detect.runtime.backends.openvino_int8 import is_x86
 
-    return name == "openvino" and cpu_has_vnni()
+    return name == "openvino" and is_x86()  # on Arm it mostly simulates int8 in float
 
 
-def _open(path: Path, name: str, precision: str | None, whole_frames: bool) -> Backend:
+def _open(path: Path, name: str, precision: str | None, whole_frames: bool, cached: bool) -> Backend:
     if name == "tensorrt":
         from sar_detect.runtime.backends.tensorrt.backend import TensorRTBackend
 
@@ -93,7 +99,7 @@ def _open(path: Path, name: str, precision: str | None, whole_frames: bool) -> B
     if name == "openvino":
         from sar_detect.runtime.backends.openvino import OpenVinoBackend
 
-        return OpenVinoBackend(path, precision, whole_frames)
+        return OpenVinoBackend(path, precision, whole_frames, cached)
     if name.startswith("onnxruntime"):
         from sar_detect.runtime.backends.onnxruntime import OnnxRuntimeBackend
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections import deque
+from functools import partial
 from pathlib import Path
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from sar_detect.errors import SarError, UsageError
 from sar_detect.runtime.backends.base import Backend, TensorInfo, is_quantised
+from sar_detect.runtime.backends.openvino_cache import Compiled, compile_once
 from sar_detect.runtime.backends.openvino_int8 import join_pairs
 from sar_detect.runtime.workers import WORKERS
 
@@ -35,26 +37,23 @@ class OpenVinoBackend(Backend):
     """Runs several batches at once, each on its own cores, which wastes less than sharing out each layer.
 
     `whole_frames` are too few and too large for that, so all cores work on one at a time.
+    A `cached` model is kept compiled, in the user's cache folder.
     """
 
     name = "openvino"
 
-    def __init__(self, path: Path, precision: str | None = None, whole_frames: bool = False) -> None:
-        config: dict[str, Any] = {"NUM_STREAMS": 1 if whole_frames else WORKERS, "ENABLE_CPU_PINNING": False}
-        if precision in _TYPE_NAMES:
-            config["INFERENCE_PRECISION_HINT"] = _TYPE_NAMES[precision]
-        content = path.read_bytes()
-        try:
-            model = _CORE.read_model(content)
-            in_int8 = is_quantised(content) and join_pairs(model)
-            self._compiled: Any = _CORE.compile_model(model, "CPU", config)
-        except RuntimeError as error:
-            raise UsageError(f"OpenVINO cannot load it: {_last_line(error)}") from error
-        self.input = _describe(model.inputs[0])
-        self.outputs = tuple(map(_describe, model.outputs))
-        self.metadata = {}
-        if model.has_rt_info("framework"):
-            self.metadata = {key: str(text) for key, text in model.get_rt_info("framework").value.items()}
+    def __init__(
+        self, path: Path, precision: str | None = None, whole_frames: bool = False, cached: bool = False
+    ) -> None:
+        config = {
+            "INFERENCE_PRECISION_HINT": _TYPE_NAMES.get(precision or "") or _default_type_name(),
+            "NUM_STREAMS": 1 if whole_frames else WORKERS,
+            "ENABLE_CPU_PINNING": False,
+        }
+        make = partial(_compile, path, config)
+        self._compiled, self.metadata, in_int8 = compile_once(_CORE, path, config, make) if cached else make()
+        self.input = _describe(self._compiled.inputs[0])
+        self.outputs = tuple(map(_describe, self._compiled.outputs))
         in_use = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         self.precision = "int8" if in_int8 else _PRECISIONS[in_use]
         self._idle: deque[Any] = deque()
@@ -86,6 +85,24 @@ class OpenVinoBackend(Backend):
         request.wait()
         yield [tensor.data for tensor in request.output_tensors]
         self._idle.append(request)
+
+
+def _default_type_name() -> str:
+    """Never f16, which OpenVINO chooses on Arm: it overflows, and misplaces boxes that a graph decodes."""
+    own_choice = _CORE.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+    return "bf16" if own_choice == "bf16" else "f32"
+
+
+def _compile(path: Path, config: Mapping[str, Any]) -> Compiled:
+    content = path.read_bytes()
+    try:
+        model = _CORE.read_model(content)
+        join_pairs(model)
+        compiled = _CORE.compile_model(model, "CPU", config)
+    except RuntimeError as error:
+        raise UsageError(f"OpenVINO cannot load it: {_last_line(error)}") from error
+    entries = model.get_rt_info("framework").value if model.has_rt_info("framework") else {}
+    return Compiled(compiled, {key: str(text) for key, text in entries.items()}, is_quantised(content))
 
 
 def _describe(port: Any) -> TensorInfo:

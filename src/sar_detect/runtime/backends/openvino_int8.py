@@ -3,6 +3,9 @@
 Left to itself, OpenVINO (2024.4 and 2026.5 alike) loses the scale of a signed pair that leads into a Concat,
 and silently rounds the activations to whole numbers. Its kernels also take any zero point, so an
 activation with a known floor gets all 256 levels above that floor: steps half as large, and no slower.
+
+On x86 without VNNI, its kernels add pairs of int8 products in 16 bits, which saturate and ruin the scores.
+There each activation keeps to the lower 128 levels, whose products always fit.
 """
 
 from __future__ import annotations
@@ -19,22 +22,18 @@ _SILU_FLOOR = -0.2785
 _SILU_REACH = 1.25  # its long tail is worth some of the levels gained: clipping it lowers a YOLO's scores
 
 
-def cpu_has_vnni() -> bool:
-    features = filter(cv2.checkHardwareSupport, range(512))  # all of its feature numbers
-    return any("VNNI" in cv2.getHardwareFeatureName(feature) for feature in features)
+def is_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
 
 
 def int8_overflows() -> bool:
-    """On x86 without VNNI, OpenVINO adds int8 products in 16 bits, which saturate and ruin the scores."""
-    return platform.machine().lower() in ("x86_64", "amd64") and not cpu_has_vnni()
+    features = filter(cv2.checkHardwareSupport, range(512))  # all of its feature numbers
+    return is_x86() and not any("VNNI" in cv2.getHardwareFeatureName(feature) for feature in features)
 
 
-def join_pairs(model: Any) -> bool:
-    """Rewrite an `openvino.Model` in place, and return whether it will compute in int8.
-
-    Where int8 overflows, the pairs are removed instead, and the model computes in float.
-    """
-    overflows = int8_overflows()
+def join_pairs(model: Any) -> None:
+    """Rewrite an `openvino.Model` in place, for this CPU."""
+    steps = _STEPS / 2 if int8_overflows() else _STEPS
     for last in model.get_ordered_ops():
         first = _start_of_pair(last)
         if first is None:
@@ -42,20 +41,17 @@ def join_pairs(model: Any) -> bool:
         source, low, high = (value.get_node() for value in first.input_values()[:3])
         if source.get_type_name() == "Constant" or low.get_type_name() != "Constant":
             continue
-        if overflows:
-            last.output(0).replace(first.input_value(0))
-            continue
-        floor, ceiling = _floor(source), high.get_data()
-        if floor is not None and (low.get_data() < floor).all():
+        floor, bottom, ceiling = _floor(source), low.get_data(), high.get_data()
+        if floor is not None and (bottom < floor).all():
             ceiling = ceiling * np.asarray(_SILU_REACH if floor else 1, ceiling.dtype)
-            steps_below = np.ceil(_STEPS * floor / (floor - ceiling))  # zero must be one of the levels
-            # The class of constants moves between OpenVINO's versions.
-            bottom = -ceiling * steps_below / (_STEPS - steps_below)
-            low, high = (type(low)(np.asarray(limit, ceiling.dtype)) for limit in (bottom, ceiling))
+            steps_below = np.ceil(steps * floor / (floor - ceiling))  # zero must be one of the levels
+            bottom = -ceiling * steps_below / (steps - steps_below)
+        top = ceiling + (ceiling - bottom) * (_STEPS / steps - 1)
+        # The class of constants moves between OpenVINO's versions.
+        low, high = (type(low)(np.asarray(limit, ceiling.dtype)) for limit in (bottom, top))
         for port, limit in zip(first.inputs()[1:], (low, high, low, high)):
             port.replace_source_output(limit.output(0))
         last.output(0).replace(first.output(0))
-    return not overflows
 
 
 def _start_of_pair(node: Any) -> Any:

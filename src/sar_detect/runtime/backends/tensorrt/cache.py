@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import platform
 import re
@@ -11,6 +10,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from sar_detect.errors import SarError
+from sar_detect.models.digest import model_digest
 from sar_detect.runtime.backends.tensorrt.gpu import open_gpu
 from sar_detect.runtime.backends.tensorrt.versions import load_tensorrt
 
@@ -66,7 +66,7 @@ def cached_engine(model: Path, precision: str | None = None, required: bool = Fa
 
 
 def _model_folder(model: Path) -> Path:
-    return _root() / hashlib.sha256(model.read_bytes()).hexdigest()[:16]
+    return _root() / model_digest(model)[:16]
 
 
 def _root() -> Path:
