@@ -12,8 +12,8 @@ from sar_detect.boxes import areas, centres, from_centres, intersections, sizes_
 from sar_detect.evaluation.labels import LabelledPhoto
 from sar_detect.training.batch import GROUND, IGNORED, NO_ID, PERSON, REGION_STRIDE
 from sar_detect.training.crops import cut_crop
-from sar_detect.training.implants import MOST_OVERLAP, cut_out, implant
-from sar_detect.training.lighting import vary_lighting
+from sar_detect.training.implants import MOST_OVERLAP, cut_out, implant, thing_in
+from sar_detect.training.lighting import DARKEST, box_blur, vary_lighting
 from sar_detect.training.photo_set import Split, cache_photos
 from sar_detect.training.recipe import Source
 from sar_detect.training.sampler import CropSampler, Mined
@@ -158,12 +158,12 @@ def test_a_source_gets_its_weight_however_few_its_photos(photos):
     assert is_right_way_up[is_site0].all() and not is_right_way_up[~is_site0].all()
 
 
-def test_scattering_changes_the_chosen_ground_and_covers_nobody():
+def test_scattering_changes_the_ground_and_covers_nobody():
     torch.manual_seed(0)
     images, regions = torch.rand(32, 3, 64, 64), torch.zeros(32, 16, 16, dtype=torch.uint8)
     regions[:, 4:12, 4:12] = PERSON
-    change = (scatter(images, regions, torch.arange(32) < 24) - images).abs()
-    assert change[:24].mean() > 0.005 and not change[24:].any()
+    change = (scatter(images, regions) - images).abs()
+    assert change.mean() > 0.005
     assert change[..., 24:40, 24:40].mean() < 1e-4
 
 
@@ -172,3 +172,33 @@ def test_lighting_differs_from_crop_to_crop_and_stays_in_range():
     varied = vary_lighting(torch.rand(1, 3, 32, 32).expand(64, -1, -1, -1))
     assert varied.min() >= 0 and varied.max() <= 1
     assert varied.mean((1, 2, 3)).std() > 0.05
+
+
+def test_lighting_does_not_black_out_a_dim_crop():
+    torch.manual_seed(0)
+    levels = vary_lighting(0.3 * torch.rand(1, 3, 32, 32).expand(256, -1, -1, -1)).mean((1, 2, 3))
+    assert levels.min() > 0.95 * DARKEST
+
+
+def test_the_box_blur_is_the_mean_of_each_three_by_three():
+    images = torch.rand(2, 3, 9, 7)
+    assert torch.allclose(box_blur(images)[..., 1:-1, 1:-1], torch.nn.functional.avg_pool2d(images, 3, 1))
+
+
+@given(seeds)
+def test_a_person_who_would_be_invisible_is_not_pasted(oval, seed):
+    rng, crop = np.random.default_rng(seed), cut_crop(oval, (60, 60), 64, 1)
+    rgba = white_disc()
+    rgba[..., :3] = 4
+    implant(rng, crop, cut_out(rng, rgba), 30, 0, is_person=True)
+    assert not len(crop.xyxy) and not crop.rgb.any()
+
+
+def test_a_thing_is_cut_along_its_own_outline_and_plain_ground_has_none():
+    rng, patch = np.random.default_rng(0), np.full((64, 64, 3), 90, np.uint8)
+    assert thing_in(rng, patch) is None
+    patch[20:44, 10:52] = 200
+    things = [thing for _ in range(20) if (thing := thing_in(rng, patch))]
+    assert len(things) >= 5
+    for thing in things:
+        assert bounds(thing.alpha > 127) == pytest.approx([10, 20, 52, 44], abs=7)

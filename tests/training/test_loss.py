@@ -25,7 +25,6 @@ def batch_with(boxes, **changes):
         images=torch.zeros(1, 64, 64, 3, dtype=torch.uint8),
         regions=torch.zeros(1, 16, 16, dtype=torch.uint8),
         crop_weights=torch.ones(1),
-        scattered=torch.zeros(1, dtype=torch.bool),
         photo_ids=torch.tensor([7]),
         to_photo=torch.tensor([[[2.0, 0, 100], [0, 2, 200]]]),
         boxes=torch.tensor(boxes, dtype=torch.float32).reshape(-1, 4),

@@ -69,11 +69,16 @@ def test_the_segmenter_learns_from_first_masks_to_mask_other_people(photos, draw
 
 @pytest.mark.parametrize("wrong", [np.s_[:0], np.s_[:], np.s_[10:50, 20:40], np.s_[28:32, 28:32]])
 def test_a_mask_that_cannot_be_the_person_is_refused(wrong):
-    patch, xyxy = np.zeros((60, 60, 3), np.uint8), np.array([20, 10, 40, 50])
+    patch, xyxy = np.random.default_rng(0).integers(0, 256, (60, 60, 3), np.uint8), np.array([20, 10, 40, 50])
     probability = np.zeros((60, 60), np.float32)
     assert with_mask(patch, xyxy, cv2.ellipse(probability.copy(), ((30, 30), (18, 38), 0), 1, -1)) is not None
     probability[wrong] = 1
     assert with_mask(patch, xyxy, probability) is None
+
+
+def test_a_person_who_is_a_mere_blot_gives_no_mask():
+    probability = cv2.ellipse(np.zeros((60, 60), np.float32), ((30, 30), (18, 38), 0), 1, -1)
+    assert with_mask(np.full((60, 60, 3), 20, np.uint8), np.array([20, 10, 40, 50]), probability) is None
 
 
 def test_a_patch_at_the_photos_corner_keeps_its_person_in_the_box():

@@ -12,12 +12,15 @@ import numpy as np
 import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
+from timm.layers import GELU, LayerNorm2d
 from torch import fx, nn
 
 from sar_detect.errors import UsageError
 
 INPUT_NAME = "images"
 BINARY_OPERATORS = {operator.add: "Add", operator.sub: "Sub", operator.mul: "Mul", operator.truediv: "Div"}
+# A ConvNeXt's running sum passes 256, whose square overflows fp16. Scaling it changes no norm's result.
+SUM_SCALE = 1 / 32
 RESIZE_MODES = {
     "nearest": {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
     "bilinear": {"mode": "linear", "coordinate_transformation_mode": "half_pixel"},
@@ -26,8 +29,8 @@ RESIZE_MODES = {
 
 class _Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        # timm's batch norms hold their activation, and are not torch.nn's own classes.
-        return isinstance(module, nn.BatchNorm2d) or super().is_leaf_module(module, name)
+        # These are not torch.nn's own classes in timm, whose batch norms hold their activation.
+        return isinstance(module, (nn.BatchNorm2d, LayerNorm2d, GELU)) or super().is_leaf_module(module, name)
 
 
 class GraphWriter:
@@ -101,6 +104,12 @@ class GraphWriter:
                 scale, shift = (self._constant(part.view(1, -1, 1, 1)) for part in _scale_and_shift(module))
                 x = self._node("Add", self._node("Mul", x, scale), shift)
             return self._module(getattr(module, "act", nn.Identity()), x)
+        if isinstance(module, LayerNorm2d):
+            return self._channel_norm(module, x)
+        if isinstance(module, GELU) or (isinstance(module, nn.GELU) and module.approximate == "none"):
+            gate = self._node("Erf", self._node("Div", x, self._constant(2**0.5)))
+            doubled = self._node("Mul", x, self._node("Add", gate, self._constant(1)))
+            return self._node("Mul", doubled, self._constant(0.5))
         if isinstance(module, nn.ReLU):
             return self._node("Relu", x)
         if isinstance(module, nn.ReLU6):
@@ -150,10 +159,33 @@ class GraphWriter:
         inputs = (x, kernel, self._constant(bias, f"{name}.bias"))
         return self._node("Conv", *inputs, dilations=conv.dilation, group=conv.groups, **_window(conv))
 
+    def _channel_norm(self, norm: LayerNorm2d, x: str) -> str:
+        """Opset 13 has no layer norm."""
+        epsilon = norm.eps
+        if not isinstance(self._module_before(), nn.Conv2d):
+            x, epsilon = self._node("Mul", x, self._constant(SUM_SCALE)), epsilon * SUM_SCALE**2
+        offsets = self._node("Sub", x, self._node("ReduceMean", x, axes=[1], keepdims=1))
+        squares = self._node("Pow", offsets, self._constant(2))
+        variance = self._node("ReduceMean", squares, axes=[1], keepdims=1)
+        x = self._node(
+            "Div", offsets, self._node("Sqrt", self._node("Add", variance, self._constant(epsilon)))
+        )
+        if norm.weight is None:
+            return x
+        scale, shift = (
+            self._constant(values.detach().view(1, -1, 1, 1), f"{self._step.target}.{name}")
+            for name, values in norm.named_parameters()
+        )
+        return self._node("Add", self._node("Mul", x, scale), shift)
+
     def _resize(self, x: str, factor: Any, mode: str) -> str:
         if factor is None or mode not in RESIZE_MODES:
             raise self._unsupported("resizing that is not nearest or bilinear, by a fixed factor")
         return self._node("Resize", x, "", self._constant([1, 1, *_pair(factor)]), **RESIZE_MODES[mode])
+
+    def _module_before(self) -> nn.Module | None:
+        (source,) = self._step.all_input_nodes
+        return self._network.get_submodule(str(source.target)) if source.op == "call_module" else None
 
     def _only_reader(self, step: fx.Node) -> nn.Module | None:
         readers = list(step.users)

@@ -17,7 +17,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from sar_detect.models.graphs import drop_unused_initializers, feeding_convolutions
+from sar_detect.models.graphs import (
+    drop_unused_initializers,
+    feeding_convolutions,
+    replace_nodes,
+    softmax_outputs,
+)
 
 INT8_MAX = 127
 # These only move values about, so runtimes keep them in int8 when all their inputs have one scale.
@@ -35,16 +40,13 @@ class Calibration:
 
 
 def quantizable_layers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
-    """The convolutions of a graph with folded constants, but for one that decodes boxes from a softmax."""
+    """The convolutions of a graph with folded constants, but for those whose inputs int8 cannot hold."""
     weights = {tensor.name for tensor in graph.initializer}
-    shares = set()
-    for node in graph.node:
-        if node.op_type == "Softmax" or (node.op_type == "Transpose" and node.input[0] in shares):
-            shares.update(node.output)
+    in_float = softmax_outputs(graph) | _unbounded_sums(graph)
     return {
         node.output[0]: node
         for node in graph.node
-        if node.op_type == "Conv" and node.input[1] in weights and node.input[0] not in shares
+        if node.op_type == "Conv" and node.input[1] in weights and node.input[0] not in in_float
     }
 
 
@@ -90,8 +92,7 @@ def quantize(model: onnx.ModelProto, calibration: Calibration) -> onnx.ModelProt
                 rounded[name] = nodes[-1].output[0]
         node.input[:] = [rounded.get(name, name) for name in node.input]
         nodes.append(node)
-    del graph.node[:]
-    graph.node.extend(nodes)
+    replace_nodes(graph, nodes)
     drop_unused_initializers(graph)
     return result
 
@@ -157,10 +158,18 @@ def _origins(graph: onnx.GraphProto, names: list[str]) -> list[set[str]]:
     return [origins.get(name, {name}) for name in names]
 
 
+def _unbounded_sums(graph: onnx.GraphProto) -> set[str]:
+    """A ConvNeXt normalises only its branches. A few channels of their sum grow a thousandfold."""
+    squared = {node.input[0] for node in graph.node if node.op_type == "Pow"}
+    normalised = {node.input[0] for node in graph.node if node.op_type == "Sub" and node.output[0] in squared}
+    sums = {node.input[0] for node in graph.node if node.op_type == "Conv" and node.output[0] in normalised}
+    return sums | {n.output[0] for n in graph.node if n.op_type == "Add" and sums.intersection(n.input)}
+
+
 def _shortcuts(graph: onnx.GraphProto, int8_layers: Collection[str]) -> list[str]:
     """Runtimes fuse a residual sum into the int8 layer that makes one term, if only the other is int8."""
     readers = Counter(name for node in graph.node for name in node.input)
-    features = feeding_convolutions(graph)
+    features = feeding_convolutions(graph) - _unbounded_sums(graph)
     makers = {name: name for name in quantizable_layers(graph)}  # of a tensor, before or after its activation
     computed = set()
     shortcuts = []

@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from sar_detect.errors import UsageError
+from sar_detect.networks.convnext import hidden_channels, make_blocks_plain
 
 # People are small, and the stages past this one hold three quarters of a backbone's weights.
 DEEPEST_STRIDE = 16
@@ -27,13 +28,20 @@ class TimmBody(nn.Module):
     """Gives one feature map of `width` channels, at `stride`.
 
     `zoom` enlarges the input first. That shows the backbone people nearer the size that it was pretrained
-    on, at `zoom` squared times the cost, so it suits teachers.
+    on, at `zoom` squared times the cost, so it suits models that see few windows. `hidden_share` makes a
+    ConvNeXt exportable, and keeps that share of each block's hidden channels.
     """
 
     backbone: Any
 
     def __init__(
-        self, backbone: str, width: int = 96, stride: int = 8, zoom: int = 1, pretrained: bool = False
+        self,
+        backbone: str,
+        width: int = 96,
+        stride: int = 8,
+        zoom: int = 1,
+        hidden_share: float | None = None,
+        pretrained: bool = False,
     ) -> None:
         super().__init__()
         # timm also takes "hf-hub:" and "local-dir:" names, which would let a checkpoint start a download.
@@ -48,6 +56,9 @@ class TimmBody(nn.Module):
         # How much of the classifier's head pruning leaves differs between timm's versions.
         self.backbone.head = nn.Identity()
         self._absorb_normalisation()
+        if hidden_share is not None:
+            for block in make_blocks_plain(self.backbone):
+                block.keep(torch.arange(hidden_channels(block, hidden_share)))
         # A stage finer than the output is brought down to it by its lateral's own stride.
         steps = [max(1, stride * zoom // stages[i]["reduction"]) for i in self.stages]
         self.laterals = nn.ModuleList(
@@ -65,11 +76,14 @@ class TimmBody(nn.Module):
         if first.bias is not None:  # otherwise a batch norm follows, and takes the mean away
             first.bias -= first.weight.sum((2, 3)) @ torch.tensor(config["mean"])
 
+    def zoomed(self, images: torch.Tensor) -> torch.Tensor:
+        if self.zoom == 1:
+            return images
+        return functional.interpolate(images, scale_factor=float(self.zoom), mode="bilinear")
+
     def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
-        if self.zoom > 1:
-            images = functional.interpolate(images, scale_factor=float(self.zoom), mode="bilinear")
         maps = self.backbone.forward_intermediates(
-            images, indices=self.stages, stop_early=True, intermediates_only=True
+            self.zoomed(images), indices=self.stages, stop_early=True, intermediates_only=True
         )
         merged = None
         for features, lateral, enlarges in zip(maps[::-1], self.laterals[::-1], self.enlarges[::-1]):

@@ -17,6 +17,11 @@ from sar_detect.training.masks import PATCH_PER_PERSON
 MOST_OVERLAP = 0.25  # of the smaller box, between a paste and anyone already there
 COVER_SHARE = 0.2
 LEAST_LEFT_UNCOVERED = 0.55
+# A person pasted more faintly than this teaches that any mottling is a person. It is in the ground's
+# standard deviations, which count as no less than _PLAIN_GROUND_LEVELS.
+LEAST_CONTRAST = 1.7
+_PLAIN_GROUND_LEVELS = 12
+LEAST_THING_PIXELS = 120
 _GREY = np.full((3, 3), 1 / 3)
 _QUARTER_HUE_TURN = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
 
@@ -44,10 +49,25 @@ def blob_of(rng: np.random.Generator, rgb: np.ndarray) -> Sprite:
     return cut_out(rng, np.dstack([rgb, alpha.astype(np.uint8)]))
 
 
+def thing_in(rng: np.random.Generator, rgb: np.ndarray) -> Sprite | None:
+    """A stone, shadow or leaf in a patch of ground, cut along its own outline as a person would be."""
+    direction = rng.choice([-1, 1]) + rng.normal(0, 1.5, 3) * (rng.random() < 0.4)  # mostly dark or pale
+    tones = cv2.GaussianBlur(rgb @ direction.astype(np.float32), (0, 0), rng.uniform(0.8, 2.5))
+    stands_out = tones > tones.mean() + rng.uniform(0.3, 1.2) * tones.std()
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(stands_out.view(np.uint8))
+    corners, sides = stats[:, :2], stats[:, 2:4]
+    whole_areas = stats[:, 4] * ((corners > 1) & (corners + sides < len(rgb) - 1)).all(1)
+    if whole_areas.max() < LEAST_THING_PIXELS:
+        return None
+    rim = np.ones((int(rng.integers(1, 6)),) * 2, np.uint8)
+    alpha = cv2.dilate((labels == whole_areas.argmax()) * np.uint8(255), rim)
+    return cut_out(rng, np.dstack([rgb, cv2.blur(alpha, (2, 2))]))
+
+
 def implant(
     rng: np.random.Generator, crop: Crop, sprite: Sprite, size_px: float, angle_deg: float, is_person: bool
 ) -> None:
-    """Paste at a random place, unless that would hide somebody."""
+    """Paste at a random place, unless that would hide somebody, or leave a person invisible."""
     side_px = len(crop.rgb)
     stretch = rng.uniform(0.85, 1.2) * (-1 if rng.random() < 0.5 else 1)
     sprite = sprite.transformed(size_px / sprite.size_px, angle_deg, stretch)
@@ -72,7 +92,10 @@ def implant(
     ground = crop.rgb[
         max(0, int(y - size_px)) : int(y + size_px) + 1, max(0, int(x - size_px)) : int(x + size_px) + 1
     ]
-    placed = paste(crop.rgb, _relit(rng, sprite, np.array(cv2.mean(ground)[:3])), x, y)
+    sprite = _relit(rng, sprite, np.array(cv2.mean(ground)[:3]))
+    if is_person and _contrast(sprite, ground) < LEAST_CONTRAST:
+        return
+    placed = paste(crop.rgb, sprite, x, y)
     crop.has_pasted_ground |= not is_person
     if is_person:
         crop.xyxy = np.concatenate([crop.xyxy, placed[None]])
@@ -81,7 +104,10 @@ def implant(
 
 
 def recoloured(rng: np.random.Generator, sprite: Sprite) -> Sprite:
-    """The same person in clothes of another hue."""
+    """The same person in paler clothes, or clothes of another hue."""
+    if rng.random() < 0.35:
+        levels = 255 * np.linspace(0, 1, 256) ** rng.uniform(0.35, 0.8)
+        return replace(sprite, rgb=cv2.LUT(sprite.rgb, levels.astype(np.uint8)))
     turn = rng.uniform(0, 2 * math.pi)
     matrix = _GREY + rng.uniform(0.8, 1.6) * (
         (np.eye(3) - _GREY) * math.cos(turn) + _QUARTER_HUE_TURN * math.sin(turn)
@@ -95,6 +121,14 @@ def _relit(rng: np.random.Generator, sprite: Sprite, ground_rgb: np.ndarray) -> 
     haze = 0.3 * rng.random() ** 2
     matrix = np.column_stack([np.diag(gains * rng.uniform(0.85, 1.55) * (1 - haze)), haze * ground_rgb])
     return replace(sprite, rgb=cv2.transform(sprite.rgb, matrix))
+
+
+def _contrast(sprite: Sprite, ground: np.ndarray) -> float:
+    """The root mean square Mahalanobis distance of the sprite's colours from the ground's."""
+    around = ground[::2, ::2].reshape(-1, 3)
+    offsets = sprite.rgb[sprite.alpha > 127] - around.mean(0)
+    spread = np.cov(around.T, bias=True) + _PLAIN_GROUND_LEVELS**2 * np.eye(3)
+    return math.sqrt((offsets @ np.linalg.inv(spread) * offsets).sum() / max(len(offsets), 1))
 
 
 def _partly_covered(rng: np.random.Generator, sprite: Sprite) -> Sprite:

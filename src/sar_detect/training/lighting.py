@@ -6,6 +6,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+# In a crop that is lit past these, people would be taught where nobody can be seen.
+DARKEST, PALEST = 0.1, 0.85
+
+
+def box_blur(images: Tensor) -> Tensor:
+    """The mean of each 3x3. On a CPU, these sums are several times quicker than pooling."""
+    padded = functional.pad(images, (1, 1, 1, 1), "replicate")
+    rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
+    return (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
+
 
 def vary_lighting(images: Tensor) -> Tensor:
     """RGB (B, 3, H, W), 0 to 1, in and out."""
@@ -16,8 +26,7 @@ def vary_lighting(images: Tensor) -> Tensor:
         values = torch.empty(count, channels, 1, 1, device=images.device).uniform_(low, high)
         return values * (torch.rand(count, 1, 1, 1, device=images.device) < share)
 
-    blurred = functional.avg_pool2d(functional.pad(images, (1, 1, 1, 1), "replicate"), 3, 1)
-    images = images.lerp(blurred, sometimes(0.6, -1.2, 1.0))  # below zero it sharpens, as cameras do
+    images = images.lerp(box_blur(images), sometimes(0.6, -1.2, 1.0))  # below zero it sharpens, as cameras do
 
     grey = images.mean(1, keepdim=True)
     colour = images - grey
@@ -36,8 +45,10 @@ def vary_lighting(images: Tensor) -> Tensor:
     exposure = (
         sometimes(0.8, -0.35, 0.45) + sometimes(0.05, -1.0, 0.5) + sometimes(0.7, -0.1, 0.1, channels=3)
     )
-    images = (images * shade * exposure.exp()).clamp(1e-4, 1) ** sometimes(0.6, -0.35, 0.35).exp()
+    lit = (images * (shade * exposure.exp())).clamp(1e-4, 1) ** sometimes(0.6, -0.35, 0.35).exp()
+    level = lit.mean((1, 2, 3), keepdim=True)
+    images = torch.where((level > DARKEST) & (level < PALEST), lit, images)
 
     mean = images.mean((1, 2, 3), keepdim=True)
     images = mean + (images - mean) * sometimes(0.6, -0.35, 0.4).exp()
-    return (images + torch.randn_like(images) * sometimes(0.3, 0, 0.03)).clamp(0, 1)
+    return (images + torch.randn_like(images[0]) * sometimes(0.3, 0, 0.03)).clamp(0, 1)

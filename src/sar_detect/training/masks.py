@@ -17,6 +17,7 @@ from sar_detect.files import write_atomically
 PATCH_PER_PERSON = 1.5  # a patch's side, over the longer side of its person's box
 LARGEST_PATCH_PX = 128
 SMALLEST_PERSON_PX = 18  # below this a cut-out is mostly edge
+LEAST_DETAIL_LEVELS = 22  # pasted, a person whose colours vary less looks like a gap in foliage
 _NAME_SEPARATOR = "@"
 
 
@@ -38,13 +39,15 @@ def cut_patch(rgb: np.ndarray, xyxy: np.ndarray, side_px: int | None = None) -> 
 
 
 def with_mask(patch: np.ndarray, xyxy: np.ndarray, probability: np.ndarray) -> np.ndarray | None:
-    """The patch as RGBA, or None if the mask cannot be that of the person in `xyxy`."""
+    """The patch as RGBA, or None if the mask cannot be that of the person in `xyxy`, or shows a mere blot."""
     x1, y1, x2, y2 = np.round(xyxy).astype(int).clip(0).tolist()
     probability = cv2.resize(probability, patch.shape[1::-1])
     inside = probability[y1:y2, x1:x2] > 0.5
     _, _, width, height = cv2.boundingRect(inside.view(np.uint8))
     spans_box = width >= 0.6 * (x2 - x1) and height >= 0.7 * (y2 - y1)
     if not (spans_box and 0.2 < inside.mean() < 0.85 and inside.sum() > 0.9 * (probability > 0.5).sum()):
+        return None
+    if patch[y1:y2, x1:x2][inside].std(0).mean() < LEAST_DETAIL_LEVELS:
         return None
     alpha = np.zeros(patch.shape[:2], np.uint8)
     alpha[y1:y2, x1:x2] = (2 * probability[y1:y2, x1:x2] - 0.5).clip(0, 1) * 255

@@ -12,17 +12,20 @@ from sar_detect.synthetic.clutter import draw_clutter
 from sar_detect.synthetic.figures import draw_figure
 from sar_detect.synthetic.sprites import Sprite
 from sar_detect.training.crops import Crop
-from sar_detect.training.implants import blob_of, cut_out, implant, recoloured
+from sar_detect.training.implants import blob_of, cut_out, implant, recoloured, thing_in
 from sar_detect.training.recipe import Paste
 
 T = TypeVar("T")
 CROPS_PER_DRAWING = 12  # drawing is slow, so a batch shares what it draws
 # On ground enlarged more than this, a paste soft enough to match would be a mere blob.
 LARGEST_CROP_SCALE = 2.2
+NEGATIVES_PER_PERSON = 1.5
+DRAWN_NEGATIVE_SHARE = 0.25
+TRIES_FOR_A_THING = 3
 
 
 class Paster:
-    """For one batch. `cut_false_alarm` gives a patch of ground that has fooled the network, if any has."""
+    """For one batch. `cut_ground` gives a patch with nobody in it, often one that has fooled the network."""
 
     def __init__(
         self,
@@ -31,10 +34,10 @@ class Paster:
         crops: int,
         masks: Sequence[np.ndarray],
         choose_size_px: Callable[[], float],
-        cut_false_alarm: Callable[[], np.ndarray | None],
+        cut_ground: Callable[[], np.ndarray | None],
     ) -> None:
         self.rng, self.paste, self.masks = rng, paste, masks
-        self.choose_size_px, self.cut_false_alarm = choose_size_px, cut_false_alarm
+        self.choose_size_px, self.cut_ground = choose_size_px, cut_ground
         drawings = math.ceil(crops / CROPS_PER_DRAWING) if paste.drawn_share else 0
         self.figures = [draw_figure(rng, DRAWN_PX) for _ in range(drawings)]
         self.clutter = [draw_clutter(rng) for _ in range(drawings)]
@@ -45,7 +48,7 @@ class Paster:
         if crop.scale > LARGEST_CROP_SCALE:
             return
         share = paste.share / (2 if len(crop.xyxy) else 1)
-        if paste.negatives and rng.random() < share:
+        if paste.negatives and rng.random() < NEGATIVES_PER_PERSON * share:
             for _ in range(rng.integers(1, paste.negatives + 1)):
                 self._put(crop, self._negative(), is_upright, is_person=False)
         if rng.random() < share:
@@ -57,13 +60,16 @@ class Paster:
     def _person(self) -> Sprite | None:
         if self.masks and self.rng.random() >= self.paste.drawn_share:
             sprite = cut_out(self.rng, self._any(self.masks), self.paste.method == "rectangles")
-            return recoloured(self.rng, sprite) if self.rng.random() < 0.35 else sprite
+            return recoloured(self.rng, sprite) if self.rng.random() < 0.45 else sprite
         return self._any(self.figures) if self.figures else None
 
     def _negative(self) -> Sprite | None:
-        if self.clutter and self.rng.random() < 0.65:
+        if self.clutter and self.rng.random() < DRAWN_NEGATIVE_SHARE:
             return self._any(self.clutter)
-        patch = self.cut_false_alarm()
+        for _ in range(TRIES_FOR_A_THING):
+            patch = self.cut_ground()
+            if patch is not None and (thing := thing_in(self.rng, patch)):
+                return thing
         return None if patch is None else blob_of(self.rng, patch)
 
     def _put(self, crop: Crop, sprite: Sprite | None, is_upright: bool, is_person: bool) -> None:

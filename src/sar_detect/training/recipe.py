@@ -68,6 +68,7 @@ class ModelRecipe(Settings):
     role: Literal["scout", "expert", "teacher"] | None = None
     start_from: str | None = None  # an earlier model, a checkpoint, an ONNX file, or "bundled:NAME"
     pretrained: bool = True
+    prune_to: Annotated[float, Field(gt=0, le=1)] | None = None  # the hidden_share left of a ConvNeXt start
     freeze_norms: bool = False  # keep the batch norms' statistics, which a few photos would narrow
     keep_share: Share = 0.0  # end this far back towards the starting weights, so as to forget less
     person_px: tuple[PositiveFloat, PositiveFloat] = (16, 64)
@@ -87,6 +88,11 @@ class ModelRecipe(Settings):
     paste: Paste | None = Paste()
     ssod: Ssod | None = None
     distil: str | None = None  # named likewise: a model whose every output this one learns to match
+
+    @property
+    def scattered_crops(self) -> int:
+        """They are the first of each batch, so that choosing them costs a GPU nothing."""
+        return round(self.batch * self.paste.scatter_share) if self.paste else 0
 
     @property
     def teachers(self) -> list[str]:
@@ -129,6 +135,8 @@ class Recipe(Settings):
         for position, (name, model) in enumerate(self.models.items()):
             if not (model.architecture or model.start_from):
                 raise ValueError(f"{name} needs an architecture, or a model to start from")
+            if model.prune_to and not model.start_from:
+                raise ValueError(f"{name}: prune_to needs a trained model to start from")
             if model.person_px[0] >= model.person_px[1]:
                 raise ValueError(f"{name}: person_px must be the smallest size, then the largest")
             for teacher in model.learns_from:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,8 +21,10 @@ from sar_detect.networks.detector import Network
 from sar_detect.training import mining
 from sar_detect.training.batch import Batch
 from sar_detect.training.curves import write_curves
+from sar_detect.training.lighting import vary_lighting
 from sar_detect.training.mask_library import MaskLibrary, show_library
 from sar_detect.training.photo_set import PhotoSet
+from sar_detect.training.pruning import pruned
 from sar_detect.training.pseudo_labels import pseudo_label
 from sar_detect.training.ranks import Ranks
 from sar_detect.training.recipe import Recipe
@@ -31,6 +34,7 @@ from sar_detect.training.trainer import Trainer
 
 BUNDLED_PREFIX = "bundled:"
 HELD_OUT_PIXELS = 2000 * 96**2
+PRUNING_PIXELS = 640 * 64**2
 log = logging.getLogger(__name__)
 
 
@@ -104,6 +108,9 @@ class TrainingRun:
         torch.manual_seed(self.recipe.seed)
         if model.start_from:
             network = trained_network(self._model_file(model.start_from, ".safetensors"), sampler)
+            if model.prune_to:
+                steps = range(math.ceil(PRUNING_PIXELS / (model.batch * model.crop_px**2)))
+                network = pruned(network, model.prune_to, [vary_lighting(sampler[i].floats()) for i in steps])
         else:
             network = fresh_network(model, sampler, teacher)
         if teacher and (teacher.strides, teacher.anchors_wh) != (network.strides, network.anchors_wh):

@@ -23,6 +23,7 @@ FALSE_ALARM_SHARE = 0.5  # of the other crops
 SCOUT_SCALES = (0.3, 1.6)  # a search hardly enlarges a photo for the scout, as it does an expert's window
 OTHER_SCALES = (0.2, 4.5)
 GROUND_PERSON_PX = (12, 100)  # bare ground is scaled as if it held people of these sizes
+THING_PX, THING_PATCH_PX = 36, 64  # at which hard negatives are cut out
 LEAST_VISIBLE_SHARE = 0.5
 COMPRESSED_SHARE = 0.2
 OVERSIZE_SHARE = 0.06  # of the crops round a person: these teach that a head or a leg is not a person
@@ -97,7 +98,7 @@ class CropSampler(torch.utils.data.Dataset):
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng([*self.seed, step])
         paste, count = self.recipe.paste, self.recipe.batch
-        helpers = partial(self._person_size, rng), partial(self._cut_false_alarm, rng)
+        helpers = partial(self._person_size, rng), partial(self._cut_ground, rng)
         paster = paste and Paster(rng, paste, count, self.mined.masks, *helpers)
         crops = []
         for _ in range(count):
@@ -110,26 +111,19 @@ class CropSampler(torch.utils.data.Dataset):
                 )
                 crop.rgb = np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR))
             crops.append((photo_id, crop))
-        return self._collate(crops, scattered=rng.random(count) < (paste.scatter_share if paste else 0))
+        return self._collate(crops)
 
     def _next_crop(self, rng: np.random.Generator) -> tuple[int, Crop, bool]:
         is_pseudo = rng.random() < self.pseudo_share
-        choose_person, choose_photo = self.choose_person[is_pseudo], self.choose_photo[is_pseudo]
-        alarms, shown_px = self.mined.false_alarms, self._person_size(rng)
+        choose_person, shown_px = self.choose_person[is_pseudo], self._person_size(rng)
         if choose_person and rng.random() < self.person_shares[is_pseudo]:
             person = choose_person(rng)
             photo_id, (x1, y1, x2, y2) = self.photo_of_person[person], self.xyxy[person].tolist()
             x, y, size = (x1 + x2) / 2, (y1 + y2) / 2, math.sqrt((x2 - x1) * (y2 - y1))
             if rng.random() < OVERSIZE_SHARE and size > self.recipe.person_px[1] / 2:
                 shown_px = self.recipe.person_px[1] * rng.uniform(1.5, 2.2)
-        elif len(alarms) and not is_pseudo and rng.random() < FALSE_ALARM_SHARE:
-            photo_id, x, y, size = alarms[rng.integers(len(alarms))].tolist()
         else:
-            assert choose_photo is not None
-            photo_id, size = choose_photo(rng), _log_uniform(rng, *GROUND_PERSON_PX)
-            if self.recipe.role == "scout":
-                size = shown_px / _log_uniform(rng, *SCOUT_SCALES)
-            x, y = (rng.random(2) * self.photos[photo_id].labels.size_wh).tolist()
+            photo_id, x, y, size = self._ground_place(rng, is_pseudo, shown_px)
         photo_id, side_px = int(photo_id), self.recipe.crop_px
         scale = min(max(shown_px / size, self.scales[0]), self.scales[1])
         reach = side_px / scale / 2
@@ -147,6 +141,21 @@ class CropSampler(torch.utils.data.Dataset):
         crop = cut_crop(self.photos[photo_id], (x, y), side_px, scale, angle_deg, stretch)
         return photo_id, crop, is_upright
 
+    def _ground_place(
+        self, rng: np.random.Generator, is_pseudo: bool, shown_px: float = THING_PX
+    ) -> tuple[int, float, float, float]:
+        """A false alarm, or anywhere: the photo, x, y, and the size of what is to be shown at `shown_px`."""
+        alarms, choose_photo = self.mined.false_alarms, self.choose_photo[is_pseudo]
+        if len(alarms) and not is_pseudo and rng.random() < FALSE_ALARM_SHARE:
+            photo_id, x, y, size = alarms[rng.integers(len(alarms))].tolist()
+            return int(photo_id), x, y, size
+        assert choose_photo is not None
+        photo_id, size = choose_photo(rng), _log_uniform(rng, *GROUND_PERSON_PX)
+        if self.recipe.role == "scout":
+            size = shown_px / _log_uniform(rng, *SCOUT_SCALES)
+        x, y = (rng.random(2) * self.photos[photo_id].labels.size_wh).tolist()
+        return photo_id, x, y, size
+
     def _person_size(self, rng: np.random.Generator) -> float:
         """An expert is shown candidates scaled to the middle of its range, so mostly trains there."""
         low, high = self.recipe.person_px
@@ -155,15 +164,12 @@ class CropSampler(torch.utils.data.Dataset):
             return size
         return math.sqrt(size * _log_uniform(rng, 0.9 * low, 1.1 * high))
 
-    def _cut_false_alarm(self, rng: np.random.Generator) -> np.ndarray | None:
-        alarms = self.mined.false_alarms
-        if not len(alarms):
-            return None
-        photo_id, x, y, size = alarms[rng.integers(len(alarms))].tolist()
-        patch = cut_crop(self.photos[int(photo_id)], (x, y), 64, 36 / size)
+    def _cut_ground(self, rng: np.random.Generator) -> np.ndarray | None:
+        photo_id, x, y, size = self._ground_place(rng, is_pseudo=False)
+        patch = cut_crop(self.photos[photo_id], (x, y), THING_PATCH_PX, min(THING_PX / size, self.scales[1]))
         return None if len(patch.xyxy) or len(patch.ignore_xyxy) else patch.rgb
 
-    def _collate(self, crops: Sequence[tuple[int, Crop]], scattered: np.ndarray) -> Batch:
+    def _collate(self, crops: Sequence[tuple[int, Crop]]) -> Batch:
         side_px, (low, high), ssod = self.recipe.crop_px, self.recipe.person_px, self.recipe.ssod
         photo_ids = np.array([photo_id for photo_id, _ in crops])
         weights = (ssod.labelled_weight, ssod.unlabelled_weight) if ssod else (1.0, 1.0)
@@ -190,14 +196,14 @@ class CropSampler(torch.utils.data.Dataset):
         _paint(regions, owners[is_taught].tolist(), xyxy[is_taught], PERSON)
 
         xyxy, owners, box_ids = xyxy[is_taught].clip(0, side_px), owners[is_taught], box_ids[is_taught]
-        is_unminable = scattered | [crop.has_pasted_ground for _, crop in crops]
+        is_unminable = np.array([crop.has_pasted_ground for _, crop in crops])
+        is_unminable[: self.recipe.scattered_crops] = True
         if ssod and not ssod.mine_false_alarms:
             is_unminable |= is_pseudo
         arrays = (
             np.stack([crop.rgb for _, crop in crops]),
             regions,
             crop_weights,
-            scattered,
             np.where(is_unminable, NO_ID, photo_ids),
             np.array([crop.to_photo for _, crop in crops], np.float32),
             np.concatenate([centres(xyxy), xyxy[:, 2:] - xyxy[:, :2]], 1),

@@ -70,7 +70,7 @@ def trained_network(path: Path, sampler: CropSampler) -> Network:
     if not spec or not {"backbone", "yolo"} & set(spec.architecture):
         raise UsageError(f"training cannot start from {path}, because sar-train did not make it")
     network = Network(spec.architecture, spec.anchors_wh)
-    unfold_into(network, read_weights(path), sampler[0].images.permute(0, 3, 1, 2) / 255)
+    unfold_into(network, read_weights(path), sampler[0].floats())
     return network
 
 
@@ -80,7 +80,10 @@ def unfold_into(network: Network, weights: dict[str, Tensor], images: Tensor) ->
 
     Each batch norm is set to undo its own normalisation of `images`, and to add the folded bias.
     """
-    network.eval().load_state_dict(weights, strict=False)
+    shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
+    network.eval().load_state_dict(
+        {n: weights[n].view(shapes[n]) for n in shapes if n in weights}, strict=False
+    )
     names = {module: name for name, module in network.named_modules()}
     last_bias: list[Tensor] = []
 

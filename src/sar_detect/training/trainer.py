@@ -61,7 +61,7 @@ class Trainer:
                 module.eval()
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
         self.loss = DetectionLoss(network.strides, network.anchors_wh, recipe, self.device)
-        self.optimizer = _make_optimizer(self.network, recipe, fused=self.device.type == "cuda")
+        self.optimizer = _make_optimizer(self.network, recipe)
         self.dtype = quickest_dtype(self.device)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self.progress = Progress(recipe.epochs)
@@ -111,7 +111,7 @@ class Trainer:
     def score(self, batches: Iterable[Batch]) -> dict[str, float]:
         seen, losses = [], []
         for batch in map(self._on_device, batches):
-            outcome = self.loss(self._run(self.average, _as_floats(batch)), batch)
+            outcome = self.loss(self._run(self.average, batch.floats()), batch)
             seen.append(Observations.from_step(batch, outcome))
             losses.append(float(sum(outcome.losses.values())))
         return {
@@ -142,9 +142,9 @@ class Trainer:
 
     def _step(self, batch: Batch) -> tuple[Observations, dict[str, torch.Tensor]]:
         with torch.no_grad():
-            images = _as_floats(batch)
-            if self.recipe.paste and self.recipe.paste.scatter_share:
-                images = scatter(images, batch.regions, batch.scattered)
+            images = batch.floats()
+            if count := self.recipe.scattered_crops:
+                images[:count] = scatter(images[:count], batch.regions[:count])
             images = vary_lighting(images)
             teacher_maps = self._run(self.teacher, images) if self.teacher else []
         outcome = self.loss(self._run(self._parallel, images), batch, teacher_maps)
@@ -208,11 +208,7 @@ def _worker_context() -> BaseContext:
     return context
 
 
-def _as_floats(batch: Batch) -> torch.Tensor:
-    return batch.images.permute(0, 3, 1, 2) / 255
-
-
-def _make_optimizer(network: Network, recipe: ModelRecipe, fused: bool) -> torch.optim.Optimizer:
+def _make_optimizer(network: Network, recipe: ModelRecipe) -> torch.optim.Optimizer:
     """Biases and norms do not decay."""
     members: dict[tuple[bool, bool], list[torch.nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
@@ -227,4 +223,4 @@ def _make_optimizer(network: Network, recipe: ModelRecipe, fused: bool) -> torch
     ]
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=recipe.momentum > 0)
-    return torch.optim.AdamW(groups, betas=(recipe.momentum, 0.99), fused=fused or None)
+    return torch.optim.AdamW(groups, betas=(recipe.momentum, 0.99), fused=True)

@@ -11,9 +11,9 @@ MAX_OPSET = {"8.2": 13, "8.5": 17, "10": 20, "11": 24}
 OPERATORS_8_2 = re.findall(
     r"\w+",
     """Add AveragePool BatchNormalization Cast Clip Concat Constant ConstantOfShape Conv DequantizeLinear Div
-    Equal Exp Expand Flatten Floor Gather GlobalAveragePool HardSigmoid Identity LeakyRelu MatMul MaxPool Mul
-    Pad Pow QuantizeLinear Range ReduceMax ReduceMean Relu Reshape Resize Shape Sigmoid Slice Softmax Split
-    Squeeze Sub Transpose Unsqueeze Where""",
+    Equal Erf Exp Expand Flatten Floor Gather GlobalAveragePool HardSigmoid Identity LeakyRelu MatMul MaxPool
+    Mul Pad Pow QuantizeLinear Range ReduceMax ReduceMean Relu Reshape Resize Shape Sigmoid Slice Softmax
+    Split Sqrt Squeeze Sub Transpose Unsqueeze Where""",
 )
 TYPES_8_2 = {getattr(TensorProto, name) for name in ("FLOAT", "FLOAT16", "INT8", "INT32", "INT64", "BOOL")}
 
