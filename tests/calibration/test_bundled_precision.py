@@ -1,5 +1,9 @@
 """The bundled models in low precision, on drawn pictures. benchmarks/precision.py gives AP50 on real ones."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -44,3 +48,24 @@ def test_boxes_and_scores_stay_near_fp32(
     (got,) = Model(open_backend(BUNDLED / name, backend, precision)).find([picture[None]], (384, 256), 0.01)
     assert len(expected[0])
     assert score_error(expected, [Detections(got.xyxy, got.scores)]) < most_error
+
+
+@pytest.mark.skipif(not openvino_int8.is_x86(), reason="only x86 overflows")
+@pytest.mark.parametrize("name", ["scout.onnx", "expert.onnx"])
+def test_the_kernels_of_a_cpu_without_vnni_do_not_saturate(name, picture, tmp_path, monkeypatch):
+    openvino = pytest.importorskip("sar_detect.runtime.backends.openvino")
+    monkeypatch.setattr(int8, "user_cache_path", lambda _: tmp_path)
+    monkeypatch.setattr(openvino_int8, "int8_overflows", lambda: True)
+    model = int8.int8_form(BUNDLED / name)
+    (expected,) = next(openvino.OpenVinoBackend(model, "fp32").infer([picture[None]]))
+    np.save(tmp_path / "picture.npy", picture[None])
+    script = """
+import pathlib, sys, cv2, numpy as np
+from sar_detect.runtime.backends.openvino import OpenVinoBackend
+cv2.checkHardwareSupport = lambda feature: False
+backend = OpenVinoBackend(pathlib.Path(sys.argv[1]), "fp32")  # the variable does not hide this CPU's bf16
+np.save("logits.npy", next(backend.infer([np.load("picture.npy")]))[0])
+"""
+    old_cpu = {**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2", "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script, model], cwd=tmp_path, env=old_cpu, check=True)
+    assert np.abs(np.load(tmp_path / "logits.npy") - expected).mean() < 0.02

@@ -1,7 +1,4 @@
 import json
-import os
-import subprocess
-import sys
 from collections import defaultdict
 
 import numpy as np
@@ -80,27 +77,6 @@ def test_int8_stays_near_float_through_residuals_pooling_and_concatenation(backe
     expected = outputs_of(path, "onnxruntime")
     save_model(quantize(model, calibration), path)
     assert 0 < np.abs(outputs_of(path, backend) - expected).mean() < 0.03 * expected.std()
-
-
-@pytest.mark.skipif(not is_x86(), reason="only x86 overflows")
-def test_a_cpu_without_vnni_gets_right_answers_in_int8(path, model, calibration):
-    pytest.importorskip("sar_detect.runtime.backends.openvino")
-    expected = outputs_of(path, "onnxruntime")
-    save_model(quantize(model, calibration), path)
-    np.save(path.with_name("batch.npy"), BATCH)
-    script = """
-import cv2, numpy as np
-from sar_detect.runtime.backends.openvino import OpenVinoBackend
-from pathlib import Path
-cv2.checkHardwareSupport = lambda feature: False
-backend = OpenVinoBackend(Path("model.onnx"), "fp32")  # or it would take this CPU's bf16 for granted
-assert backend.precision == "int8"
-outputs = next(backend.infer([np.load("batch.npy")]))
-np.save("outputs.npy", np.concatenate([output.ravel() for output in outputs]))
-"""
-    old_cpu = {**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2", "PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([sys.executable, "-c", script], cwd=path.parent, env=old_cpu, check=True)
-    assert np.abs(np.load(path.with_name("outputs.npy")) - expected).mean() < 0.04 * expected.std()
 
 
 @pytest.mark.skipif(not is_x86(), reason="on Arm, OpenVINO simulates int8")

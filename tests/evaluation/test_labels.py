@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -143,6 +144,19 @@ def test_a_photo_without_a_label_file_shows_nobody_only_in_the_labels_own_folder
     assert [photo.path.name for photo in read_labels(tmp_path)] == ["a.jpg"]
 
 
+def test_a_link_back_to_the_set_does_not_repeat_its_photos(tmp_path):
+    write(tmp_path, {"labels/a.txt": f"0 {YOLO_PERSON}", "images/a.jpg": None, "images/b.jpg": None})
+    (tmp_path / "latest").symlink_to(tmp_path)
+    assert [photo.path.name for photo in read_labels(tmp_path)] == ["a.jpg", "b.jpg"]
+
+
+def test_clips_whose_frames_share_names_keep_their_own_labels(tmp_path):
+    write(tmp_path, {f"images/clip{clip}/{frame}.jpg": None for clip in "123" for frame in "12"})
+    write(tmp_path, {f"labels/clip{clip}/1.txt": f"0 {YOLO_PERSON}\n" * int(clip) for clip in "123"})
+    people = {(photo.path.parent.name, photo.path.stem): len(photo.xyxy) for photo in read_labels(tmp_path)}
+    assert people == {(f"clip{n}", frame): n * (frame == "1") for n in (1, 2, 3) for frame in "12"}
+
+
 def test_unnamed_classes_are_not_guessed(tmp_path):
     write(tmp_path, {"a.txt": f"0 {YOLO_REGION}\n1 {YOLO_PERSON}", "a.jpg": None})
     with pytest.raises(UsageError, match="--person-class"):
@@ -210,6 +224,15 @@ def test_convert_merges_sets_into_a_file_that_reads_the_same(tmp_path, capsys):
     assert sar_train(call) == 2
     assert "exists already" in capsys.readouterr().err
     assert sar_train(["convert", sets[0], sets[0], "--out", str(tmp_path / "twice.json")]) == 2
+
+
+def test_convert_on_a_full_disk_leaves_no_file_in_the_way_of_another_try(tmp_path, monkeypatch):
+    write(tmp_path, SETS["coco"][1])
+    call = ["convert", str(tmp_path / "set.json"), "--out", str(tmp_path / "merged.json")]
+    with monkeypatch.context() as patch:
+        patch.setattr("os.fsync", Mock(side_effect=OSError("No space left on device")))
+        assert sar_train(call) == 1
+    assert sar_train(call) == 0
 
 
 def test_reading_coco_needs_only_numpy_and_pillow(tmp_path):

@@ -5,6 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from sar_detect.models import int8
+from sar_detect.models.bundle import BUNDLED
 from sar_detect.runtime.backends import choice, openvino_cache, openvino_int8
 from tests.runtime.backend_contract import random_batches, random_model
 
@@ -36,11 +38,16 @@ def cached_files(path):
     return list(path.parent.glob("cache/openvino/*"))
 
 
-@pytest.mark.parametrize("precision", [None, "fp32"])
-def test_a_bundled_model_is_compiled_once_and_then_behaves_the_same(path, compiles, precision):
+@pytest.mark.parametrize("precision", [None, "int8"])
+@pytest.mark.parametrize("model", sorted(BUNDLED.glob("*.onnx")), ids=lambda model: model.stem)
+def test_a_bundled_model_is_compiled_once_and_then_behaves_the_same(
+    model, precision, compiles, tmp_path, monkeypatch
+):
     if openvino.ov.__version__.startswith("2024"):
         pytest.skip("this OpenVINO cannot import a model that resizes")
-    assert behaviour(path, precision) == behaviour(path, precision)
+    for module in (int8, openvino_cache):
+        monkeypatch.setattr(module, "user_cache_path", lambda _: tmp_path)
+    assert behaviour(model, precision) == behaviour(model, precision)
     assert len(compiles) == 1
 
 

@@ -24,7 +24,16 @@ from sar_detect.synthetic.sprites import paste
 from sar_detect.synthetic.terrain import draw_terrain
 
 WARM_UP_S = 2.0
+STREAM_SIZES_WH = ((1920, 1080), (3840, 2160))
+_SHARE_SPENT_TIMING = 0.5  # the rest goes to drawing the flight and warming up
 _FPS, _SPEED_M_S, _SWATH_M, _PERSON_M = 30, 5, 50, 0.8
+
+
+def time_streams(detector: Detector, source: str | None, seconds: float) -> list[dict[str, Any]]:
+    sizes_wh = STREAM_SIZES_WH[:1] if source else STREAM_SIZES_WH
+    setup = {"preset": detector.settings["preset"], "backend": detector.models[0].backend.name}
+    each_s = _SHARE_SPENT_TIMING * seconds / len(sizes_wh)
+    return [{**setup, **measure_stream(detector, source, size_wh, each_s)} for size_wh in sizes_wh]
 
 
 def measure_stream(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from dataclasses import dataclass
-from typing import Any, Callable, Sequence
+from typing import Callable, Sequence
 
 import numpy as np
 from tqdm import tqdm
@@ -20,7 +20,6 @@ from sar_detect.evaluation.scoring import score_detector
 
 # The rest of a row's share of the time goes to loading and warming up, and to the slower rows.
 SHARE_SPENT_TIMING = 0.5
-STREAM_SIZES_WH = ((1920, 1080), (3840, 2160))
 
 
 @dataclass
@@ -83,15 +82,6 @@ def run_rows(
             seconds_a_gflop.append(outcome.timing.ms["total"].median / 1000 / outcome.gflops)
         keep(outcomes)
     return outcomes
-
-
-def time_streams(detector: Detector, source: str | None, seconds: float) -> list[dict[str, Any]]:
-    from sar_detect.bench.stream import measure_stream
-
-    sizes_wh = STREAM_SIZES_WH[:1] if source else STREAM_SIZES_WH
-    setup = {"preset": detector.settings["preset"], "backend": detector.models[0].backend.name}
-    each_s = SHARE_SPENT_TIMING * seconds / len(sizes_wh)
-    return [{**setup, **measure_stream(detector, source, size_wh, each_s)} for size_wh in sizes_wh]
 
 
 def _most_telling_first(outcomes: Sequence[Outcome]) -> list[Outcome]:

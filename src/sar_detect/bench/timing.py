@@ -61,9 +61,8 @@ def time_detector(
         list(detector.search_many([frame] * (batch or WORKERS)))
 
     searches: list[Search] = []
-    least_runs = (
-        LEAST_RUNS if batch else max(LEAST_RUNS, len(frames))
-    )  # a cascade's work depends on the photo
+    # A cascade's work depends on the photo.
+    least_runs = LEAST_RUNS if batch else max(LEAST_RUNS, len(frames))
     with PowerMeter() as meter:
         start = time.perf_counter()
         while len(searches) < least_runs or time.perf_counter() - start < (seconds if batch else seconds / 2):

@@ -115,7 +115,7 @@ def main(args: argparse.Namespace) -> int:
 
 def _stream(args: argparse.Namespace, machine: dict[str, Any], backend: str | None, out: Path) -> int:
     from sar_detect.bench.report import machine_text, streams_text
-    from sar_detect.bench.suite import time_streams
+    from sar_detect.bench.stream import time_streams
     from sar_detect.cli.stream_options import DEFAULT_PRESET
     from sar_detect.detector import Detector
 

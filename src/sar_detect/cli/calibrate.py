@@ -59,7 +59,8 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _print_accuracy(change: AccuracyChange) -> None:
-    from sar_detect.calibration.accuracy import ENOUGH_PEOPLE, TARGET_AP50_LOSS
+    from sar_detect.calibration.accuracy import TARGET_AP50_LOSS
+    from sar_detect.evaluation.comparison import ENOUGH_PEOPLE
 
     if change.scores:
         fp32, int8 = change.scores

@@ -21,7 +21,7 @@ from sar_detect.engines.variants import fp32_original, is_quantized, variant
 from sar_detect.errors import SarError, UsageError
 from sar_detect.evaluation.comparison import ENOUGH_PEOPLE
 from sar_detect.files import write_atomically
-from sar_detect.models.graphs import load_model, save_model
+from sar_detect.models.graphs import load_model, metadata_of, save_model
 from sar_detect.models.int8 import int8_form
 from sar_detect.runtime.backends.choice import open_backend
 from sar_detect.runtime.backends.tensorrt import cache
@@ -72,7 +72,7 @@ def build_engine(
             "which is the fastest on a TX2."
         )
     workspace_bytes = min(gpu.memory_bytes // _WORKSPACE_SHARE, _MOST_WORKSPACE_BYTES)
-    card = EngineCard(_metadata(model), precision=precision, built_for=cache.platform_name())
+    card = EngineCard(metadata_of(model), precision=precision, built_for=cache.platform_name())
     try:
         if checked:  # a model that could never be searched with is refused before the long wait
             Model(open_backend(path, "onnxruntime"), "it cannot be used").backend.close()
@@ -97,7 +97,7 @@ def prepare_for_trtexec(path: Path, precision: str | None, engine: Path) -> str:
         raise UsageError(f"{engine} exists: move it away first")
     graph = engine.with_suffix(".trtexec.onnx")
     save_model(variant(model, precision, takes_uint8=False, strongly_typed=False), graph)
-    write_atomically(card_path(engine), encode_card(EngineCard(_metadata(model), precision=precision)))
+    write_atomically(card_path(engine), encode_card(EngineCard(metadata_of(model), precision=precision)))
     words = ["/usr/src/tensorrt/bin/trtexec", f"--onnx={graph}", f"--saveEngine={engine}", "--workspace=512"]
     words += {"fp32": [], "fp16": ["--fp16"], "int8": ["--fp16", "--int8"]}[precision]
     for profile in profiles_for(model)[:1]:  # it takes only one
@@ -139,10 +139,6 @@ def _check(model: onnx.ModelProto, plan: bytes, card: EngineCard, photos: Sequen
         f"unverified: it takes {ENOUGH_PEOPLE} people to tell whether it loses any, so build it again with "
         f"`--check PHOTOS` that show more. {outcome}"
     )
-
-
-def _metadata(model: onnx.ModelProto) -> dict[str, str]:
-    return {entry.key: entry.value for entry in model.metadata_props}
 
 
 def _write(path: Path, plan: bytes, card: EngineCard) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import onnx
 
 from sar_detect.errors import UsageError
+from sar_detect.models.graphs import metadata_of
 from sar_detect.models.spec import ModelSpec
 from sar_detect.runtime.backends.tensorrt.versions import Shape
 
@@ -34,7 +35,7 @@ def profiles_for(model: onnx.ModelProto, largest_batch: Shape | None = None) -> 
         raise UsageError("it is not a detector with one input, a batch of pictures")
     if min(declared) > 0:
         return []
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    metadata = metadata_of(model)
     spec = ModelSpec.from_metadata(metadata)
     if spec:
         stride = max(*spec.strides, 16)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from sar_detect.models.graphs import fold_constants, network_body
+from sar_detect.models.graphs import fold_constants, network_body, replace_nodes
 from sar_detect.models.quantization import restore_float_biases
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
@@ -37,7 +37,7 @@ def fp32_original(model: onnx.ModelProto) -> onnx.ModelProto:
     for node in graph.node:
         if node.op_type == "DequantizeLinear" and node.input[0] in floats:
             node.CopyFrom(helper.make_node("Identity", [floats[node.input[0]]], node.output))
-    _replace_nodes(graph, [node for node in graph.node if node.op_type != "QuantizeLinear"])
+    replace_nodes(graph, [node for node in graph.node if node.op_type != "QuantizeLinear"])
     fold_constants(model)
     return model
 
@@ -88,7 +88,7 @@ def _sort_nodes(graph: onnx.GraphProto) -> None:
         ready = next((index for index, node in enumerate(waiting) if unmade.isdisjoint(node.input)), 0)
         nodes.append(waiting.pop(ready))
         unmade.difference_update(nodes[-1].output)
-    _replace_nodes(graph, nodes)
+    replace_nodes(graph, nodes)
 
 
 def _take_floats(graph: onnx.GraphProto) -> None:
@@ -96,7 +96,7 @@ def _take_floats(graph: onnx.GraphProto) -> None:
     if pixels.type.tensor_type.elem_type == TensorProto.UINT8:
         pixels.type.tensor_type.elem_type = FLOAT
         casts = {n.output[0] for n in graph.node if n.op_type == "Cast" and n.input[0] == pixels.name}
-        _replace_nodes(graph, [node for node in graph.node if node.output[0] not in casts])
+        replace_nodes(graph, [node for node in graph.node if node.output[0] not in casts])
         for node in graph.node:
             node.input[:] = [pixels.name if name in casts else name for name in node.input]
 
@@ -130,7 +130,7 @@ def _convolve_in_fp16(model: onnx.ModelProto) -> None:
             node.input[:typed] = [in_type(name, wanted) for name in node.input[:typed]]
         types.update((name, wanted) for name in node.output if types.get(name) == FLOAT)
         nodes.append(node)
-    _replace_nodes(graph, nodes)
+    replace_nodes(graph, nodes)
     for output in graph.output:
         output.type.tensor_type.elem_type = types[output.name]
     fold_constants(model)  # drops the fp32 weights
@@ -149,8 +149,3 @@ def _give_logits_in_fp16(graph: onnx.GraphProto) -> None:
 
 def _converted(tensor: TensorProto, dtype: type, name: str) -> TensorProto:
     return numpy_helper.from_array(numpy_helper.to_array(tensor).astype(dtype), name)
-
-
-def _replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
-    del graph.node[:]
-    graph.node.extend(nodes)

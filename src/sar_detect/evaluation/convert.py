@@ -10,23 +10,21 @@ from typing import Sequence
 from sar_detect.errors import UsageError
 from sar_detect.evaluation.coco import to_coco
 from sar_detect.evaluation.labels import LabelledPhoto
+from sar_detect.files import write_atomically
 
 
 def write_coco(photos: Sequence[LabelledPhoto], path: Path) -> None:
     """The photos stay where they are, and the file names them relative to itself. It replaces no file."""
+    if path.exists():
+        raise UsageError(f"{path} exists already: remove it, or name another file")
     seen: set[Path] = set()
     for photo in photos:
         if photo.path.resolve() in seen:
             raise UsageError(f"{photo.path} is in two of the sets, so its people would count twice")
         seen.add(photo.path.resolve())
-    path.parent.mkdir(parents=True, exist_ok=True)
     folder = path.parent.resolve()
     text = json.dumps(to_coco(photos, [_name_from(folder, photo.path) for photo in photos]))
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
-        raise UsageError(f"{path} exists already: remove it, or name another file") from None
+    write_atomically(path, text.encode())
 
 
 def _name_from(folder: Path, photo: Path) -> str:

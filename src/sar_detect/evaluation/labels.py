@@ -154,10 +154,10 @@ def _add_photos_of_nobody(located: dict[Path, Entry], index: PhotoIndex) -> None
         if is_counterpart(entry.file.parent, photo.parent)
     }
     for namesakes in index.by_stem.values():
+        taken = {photo.parent for photo in namesakes if photo in located}  # a.png may be a copy of a.jpg
         for photo in namesakes:
-            if photo.parent in neighbours and not any(
-                p in located for p in namesakes if p.parent == photo.parent
-            ):
+            if photo.parent in neighbours and photo.parent not in taken:
+                taken.add(photo.parent)
                 neighbour = neighbours[photo.parent]
                 located[photo] = Entry(neighbour.file, [], source=neighbour.source)
 

@@ -53,9 +53,8 @@ class Share:
             return 0.0, 1.0
         centre = self.count + Z_95**2 / 2
         spread = Z_95 * math.sqrt(self.count * (1 - self.value) + Z_95**2 / 4)
-        return max(0.0, (centre - spread) / (self.total + Z_95**2)), min(
-            1.0, (centre + spread) / (self.total + Z_95**2)
-        )
+        widened = self.total + Z_95**2
+        return max(0.0, (centre - spread) / widened), min(1.0, (centre + spread) / widened)
 
     def __str__(self) -> str:
         if not self.total:

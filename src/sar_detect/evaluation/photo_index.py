@@ -19,7 +19,7 @@ PHOTO_FOLDERS = ("images", "jpegimages")
 def files_under(folder: Path, suffixes: Sequence[str]) -> Iterator[Path]:
     # Not rglob: sets are often put together from links to folders, which it does not follow.
     for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        folders[:] = sorted(name for name in folders if name[0] != "." and not _is_loop(Path(parent, name)))
         for name in sorted(names):
             if name.lower().endswith(tuple(suffixes)) and not name.startswith("."):
                 yield Path(parent, name)
@@ -36,12 +36,10 @@ def root_of_set(label_folder: Path) -> Path:
 def is_counterpart(label_folder: Path, photo_folder: Path) -> bool:
     """Whether, by convention, the first holds the labels of all the photos in the second."""
 
-    def without(names: Sequence[str], folder: Path) -> list[str]:
-        return [part for part in folder.parts if part.lower() not in names]
+    def place(folder: Path) -> list[str]:
+        return [part for part in folder.parts if part.lower() not in LABEL_FOLDERS + PHOTO_FOLDERS]
 
-    return without(LABEL_FOLDERS + PHOTO_FOLDERS, label_folder) == without(
-        LABEL_FOLDERS + PHOTO_FOLDERS, photo_folder
-    )
+    return place(label_folder) == place(photo_folder)
 
 
 class PhotoIndex:
@@ -69,13 +67,18 @@ class PhotoIndex:
                 continue
             words = _words(f"{label_file}/{name}")
             likeness = [(len(words & _words(str(path))), -len(path.parts)) for path in candidates]
-            best = [path for path, like in zip(candidates, likeness) if like == max(likeness)]
+            most = max(likeness)
+            best = [path for path, like in zip(candidates, likeness) if like == most]
             if len(best) > 1:
                 raise UsageError(
                     f"{label_file} could be about {best[0]} or {best[1]}: name their folder with --photos"
                 )
             return best[0]
         return None
+
+
+def _is_loop(folder: Path) -> bool:
+    return folder.is_symlink() and any(map(folder.samefile, folder.parents))
 
 
 def _words(path: str) -> set[str]:

@@ -59,14 +59,9 @@ def to_text(scores: Scores, min_score: float) -> str:
         for band, share in point.recall_by_size_px.items()
         if share.total
     ]
-    tables = [
-        table([{"Measure": name, "Value": value} for name, value in measures.items()]),
-        *(
-            [table(sizes), "AP50 lost to each kind of error, in points:", table([_errors(scores)])]
-            if sizes
-            else []
-        ),
-    ]
+    tables = [table([{"Measure": name, "Value": value} for name, value in measures.items()])]
+    if sizes:
+        tables += [table(sizes), "AP50 lost to each kind of error, in points:", table([_errors(scores)])]
     return "\n\n".join(tables)
 
 

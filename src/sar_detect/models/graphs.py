@@ -28,6 +28,24 @@ def load_model(path: Path) -> onnx.ModelProto:
     return model
 
 
+def metadata_of(model: onnx.ModelProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in model.metadata_props}
+
+
+def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def softmax_outputs(graph: onnx.GraphProto) -> set[str]:
+    """A convolution of these decodes boxes: it is how Ultralytics averages a softmax into a distance."""
+    shares: set[str] = set()
+    for node in graph.node:
+        if node.op_type == "Softmax" or (node.op_type == "Transpose" and node.input[0] in shares):
+            shares.update(node.output)
+    return shares
+
+
 def feeding_convolutions(graph: onnx.GraphProto) -> set[str]:
     """The tensors on which some convolution depends. The rest are a detector's logits and their decoding."""
     feeding: set[str] = set()
@@ -40,15 +58,12 @@ def feeding_convolutions(graph: onnx.GraphProto) -> set[str]:
 def network_body(graph: onnx.GraphProto) -> set[str]:
     """The tensors from the pixels to the last convolutions' logits."""
     from_pixels = {graph.input[0].name}
-    from_softmax = set()
     for node in graph.node:
         if node.op_type != "Shape" and from_pixels.intersection(node.input):
             from_pixels.update(node.output)
-        if node.op_type == "Softmax" or (node.op_type == "Transpose" and node.input[0] in from_softmax):
-            from_softmax.update(node.output)
+    from_softmax = softmax_outputs(graph)
     to_logits: set[str] = set()
     for node in reversed(graph.node):
-        # Ultralytics' decoding has a convolution of its own, which averages a softmax into a distance.
         if (node.op_type == "Conv" and node.input[0] not in from_softmax) or to_logits & set(node.output):
             to_logits.update(node.input, node.output)
     return from_pixels & to_logits
@@ -76,8 +91,8 @@ def fold_constants(model: onnx.ModelProto) -> None:
             continue
         constants[node.output[0]] = numpy_helper.from_array(values, node.output[0])
 
-    del graph.node[:], graph.initializer[:]
-    graph.node.extend(kept)
+    replace_nodes(graph, kept)
+    del graph.initializer[:]
     graph.initializer.extend(constants.values())
     drop_unused_initializers(graph)
 

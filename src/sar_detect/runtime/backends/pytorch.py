@@ -12,7 +12,7 @@ import torch
 from onnx import helper
 
 from sar_detect.errors import SarError, UsageError
-from sar_detect.models.graphs import load_model
+from sar_detect.models.graphs import load_model, metadata_of
 from sar_detect.runtime.backends.base import Backend, TensorInfo
 from sar_detect.runtime.backends.torch_graph import TorchGraph
 
@@ -42,7 +42,7 @@ class TorchBackend(Backend):
         weights = {tensor.name for tensor in model.graph.initializer}
         self.input = next(_describe(tensor) for tensor in model.graph.input if tensor.name not in weights)
         self.outputs = tuple(_describe(tensor) for tensor in model.graph.output)
-        self.metadata = {entry.key: entry.value for entry in model.metadata_props}
+        self.metadata = metadata_of(model)
         self._graph: TorchGraph | None = TorchGraph(model, self._device, DTYPES[self.precision])
         self._uploads = torch.cuda.Stream(self._device) if self.on_gpu else None
 
