@@ -26,10 +26,10 @@ $(VENV)/pyvenv.cfg:
 	$(BIN)/python -m pip install --quiet --upgrade pip
 
 $(VENV)/.plain: pyproject.toml | $(VENV)/pyvenv.cfg
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet --prefer-binary --editable .
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(VENV)/pyvenv.cfg
 	@echo "Installing the tests' packages. PyTorch is among them, so the first time takes minutes."
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[train,dev]"
+	$(BIN)/python -m pip install --quiet --prefer-binary --no-compile --editable ".[train,dev]"
 	touch $@
