@@ -230,3 +230,14 @@ closing.join()
 signal.raise_signal(signal.SIGINT)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "handled\n"
+
+
+def test_a_model_that_sees_people_everywhere_is_refused_before_it_fills_the_memory(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    model = onnx.load(blob_model(tmp_path / "broken.onnx"))
+    for tensor in model.graph.initializer:
+        if tensor.name.endswith((".weight", ".bias")):
+            tensor.raw_data = bytes(len(tensor.raw_data))  # every score is then a half
+    onnx.save(model, tmp_path / "broken.onnx")
+    with pytest.raises(SarError, match=r"broken\.onnx sees people everywhere"):
+        Detector(tmp_path / "broken.onnx").detect(picture_with([], (1920, 1080)))

@@ -202,3 +202,19 @@ def test_a_thing_is_cut_along_its_own_outline_and_plain_ground_has_none():
     assert len(things) >= 5
     for thing in things:
         assert bounds(thing.alpha > 127) == pytest.approx([10, 20, 52, 44], abs=7)
+
+
+def test_a_batch_without_its_margins_keeps_labels_on_their_people(oval):
+    batch = CropSampler([oval], model_recipe(batch=64, distil_margin_px=16), {}, [0])[0]
+    middle = batch.middle(16)
+    assert batch.images.shape[1] == 96 and middle.images.shape[1:] == (64, 64, 3)
+    assert middle.regions.shape[1:] == (16, 16) and 10 < len(middle.boxes) <= len(batch.boxes)
+    starts, ends = (middle.boxes[:, :2] + sign * middle.boxes[:, 2:] / 2 for sign in (-1, 1))
+    assert starts.min() >= 0 and ends.max() <= 64
+    for (x, y), crop, start, end in zip(middle.boxes[:, :2], middle.box_crops, starts, ends):
+        assert middle.images[crop, int(y), int(x), 0] > 200
+        assert middle.regions[crop, int(y) // REGION_STRIDE, int(x) // REGION_STRIDE] == PERSON
+        if start.min() > 0 and end.max() < 64:
+            assert (middle.to_photo[crop] @ torch.tensor([x, y, 1])).tolist() == pytest.approx(
+                [200, 162], abs=0.01
+            )

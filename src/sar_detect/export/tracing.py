@@ -107,8 +107,8 @@ class GraphWriter:
         if isinstance(module, LayerNorm2d):
             return self._channel_norm(module, x)
         if isinstance(module, GELU) or (isinstance(module, nn.GELU) and module.approximate == "none"):
-            gate = self._node("Erf", self._node("Div", x, self._constant(2**0.5)))
-            doubled = self._node("Mul", x, self._node("Add", gate, self._constant(1)))
+            erf = self._node("Erf", self._node("Div", x, self._constant(2**0.5)))
+            doubled = self._node("Mul", x, self._node("Add", erf, self._constant(1)))
             return self._node("Mul", doubled, self._constant(0.5))
         if isinstance(module, nn.ReLU):
             return self._node("Relu", x)

@@ -12,12 +12,15 @@ import numpy as np
 
 from sar_detect.boxes import sizes_px
 from sar_detect.detections import Detections
+from sar_detect.errors import SarError
 from sar_detect.runtime.model import Model
 from sar_detect.runtime.scales import SizeRange
 from sar_detect.runtime.seams import EDGE_PX, cut_boxes, mend_seams
 from sar_detect.runtime.windows import Windows, boxes_within, cut
 
 _FLIP_CODES = {"h": 1, "v": 0}
+# Boxes both this many and this close come only from a broken model, and sorting them out takes gigabytes.
+_FLOOD_BOXES, _FLOOD_PIXELS_A_BOX = 20_000, 100
 
 
 @dataclass(eq=False)
@@ -99,6 +102,11 @@ def _batches(looks: Sequence[Look], size: int, stopwatch: Stopwatch) -> Iterator
 
 def _place(found: Detections, window: np.ndarray, look: Look) -> None:
     """Bring boxes from their windows' input pixels to the picture's, and give them to the look."""
+    if len(found) > max(_FLOOD_BOXES, look.windows.input_pixels / _FLOOD_PIXELS_A_BOX):
+        raise SarError(
+            f"{look.model.label} sees people everywhere ({len(found):,} boxes): it is untrained or damaged, "
+            "or needs --precision fp32 or a higher --min-score"
+        )
     corners = found.xyxy.reshape(-1, 2, 2)
     for flip in look.flips:
         axis = "hv".index(flip)

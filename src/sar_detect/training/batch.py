@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 REGION_STRIDE = 4
 GROUND, PERSON, IGNORED = 0, 1, 2
 NO_ID = -1
+LEAST_VISIBLE_SHARE = 0.5  # of a person, to be taught
 
 
 class Batch(NamedTuple):
@@ -27,3 +29,27 @@ class Batch(NamedTuple):
     def floats(self) -> Tensor:
         """RGB (B, 3, H, W), 0 to 1. A CPU changes the lighting twice as fast when each colour is a plane."""
         return self.images.permute(0, 3, 1, 2).contiguous() / 255
+
+    def middle(self, margin_px: int) -> Batch:
+        """The same crops without their margins."""
+        if not margin_px:
+            return self
+        images = without_margin(self.images.movedim(3, 1), margin_px).movedim(1, 3)
+        centres, halves = self.boxes[:, :2] - margin_px, self.boxes[:, 2:] / 2
+        starts, ends = ((centres + sign * halves).clamp(0, images.shape[1]) for sign in (-1, 1))
+        is_shown = (ends - starts).prod(1) >= LEAST_VISIBLE_SHARE * self.boxes[:, 2:].prod(1)
+        to_photo = self.to_photo.clone()
+        to_photo[..., 2] += margin_px * to_photo[..., :2].sum(-1)
+        return self._replace(
+            images=images,
+            regions=without_margin(self.regions, margin_px // REGION_STRIDE),
+            to_photo=to_photo,
+            boxes=torch.cat([(starts + ends) / 2, ends - starts], 1)[is_shown],
+            box_crops=self.box_crops[is_shown],
+            box_weights=self.box_weights[is_shown],
+            person_ids=self.person_ids[is_shown],
+        )
+
+
+def without_margin(maps: Tensor, cells: int) -> Tensor:
+    return maps[..., cells : maps.shape[-2] - cells, cells : maps.shape[-1] - cells]

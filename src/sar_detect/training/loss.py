@@ -24,6 +24,7 @@ POSITIVES_PER_PERSON = 10
 ANCHOR_REACH = 4  # decoding stretches an anchor this many times at most
 # A box at least this good is taught a score of 1, and a worse one less, so that good boxes rank first.
 FULL_SCORE_IOU = 0.6
+DISTIL_WEIGHT = 0.5
 
 
 class Outcome(NamedTuple):
@@ -124,7 +125,7 @@ class DetectionLoss:
             / positives,
         }
         if teacher_maps:
-            losses["distil"] = self._distillation(boxes, logits, teacher_maps) / positives
+            losses["distil"] = DISTIL_WEIGHT * self._distillation(boxes, logits, teacher_maps) / positives
 
         scores = logits.detach().sigmoid()
         alarm_scores, alarm_slots = (scores * (regions == GROUND) * (targets == 0)).max(1)

@@ -21,8 +21,6 @@ from sar_detect.training.sampler import CropSampler
 SEGMENTER_PX = 64
 SEGMENTER_BATCH = 32
 MISSED_BELOW_SCORE = 0.5
-# Many of the missed are too dim or hidden to recognise, and pasting those teaches that blobs are people.
-MOST_MISSED_SHARE = 0.15
 log = logging.getLogger(__name__)
 
 
@@ -40,7 +38,7 @@ class MaskLibrary:
         library: dict[str, np.ndarray] = {}
         for person in sorted(is_missed.nonzero()[0], key=person_scores.__getitem__):
             photo, xyxy = sampler.photos[sampler.photo_of_person[person]], sampler.xyxy[person]
-            if photo.is_pseudo_labelled or len(library) >= paste.capacity * MOST_MISSED_SHARE:
+            if photo.is_pseudo_labelled or len(library) >= paste.capacity * paste.missed_share:
                 continue
             name = mask_name(photo.labels.path, xyxy)
             if name not in self.first_masks and (name, paste) not in self._segmented:

@@ -13,12 +13,13 @@ from sar_detect.training.loss import Outcome
 LEAST_ALARM_SCORE = 0.05
 MOST_FALSE_ALARMS = 6000
 HELD_OUT_ALARM_SHARE = 0.02
+NO_ALARMS = np.empty((0, 5))  # photo id, x, y and size in the photo, score
 
 
 class Observations(NamedTuple):
     person_ids: torch.Tensor
     person_scores: torch.Tensor
-    alarms: torch.Tensor  # one for each crop: photo id, x, y and size in the photo, score
+    alarms: torch.Tensor  # one for each crop, with the columns of NO_ALARMS
 
     @classmethod
     def from_step(cls, batch: Batch, outcome: Outcome) -> Observations:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Sequence
+from typing import Any, Sequence
 
 import torch
 from torch import Tensor
@@ -24,10 +24,11 @@ def pruned(network: Network, hidden_share: float, batches: Sequence[Tensor]) -> 
     Its output layer is then fitted to that by least squares, which also makes up for the blocks before it.
     """
     narrow = copy.deepcopy(network).eval()
-    blocks = make_blocks_plain(narrow.body)
+    body: Any = narrow.body
+    blocks = make_blocks_plain(body)
     whole = dict(zip(blocks, copy.deepcopy(blocks)))
-    layers = [layer for stage in narrow.body.backbone.stages for layer in (stage.downsample, *stage.blocks)]
-    ours = theirs = [narrow.body.backbone.stem(narrow.body.zoomed(images)) for images in batches]
+    layers = [layer for stage in body.backbone.stages for layer in (stage.downsample, *stage.blocks)]
+    ours = theirs = [body.backbone.stem(body.zoomed(images)) for images in batches]
     for layer in tqdm(layers, "pruning", leave=False, disable=None):
         theirs = [whole.get(layer, layer)(features) for features in theirs]
         if isinstance(layer, PlainBlock):

@@ -10,16 +10,14 @@ from pathlib import Path
 from typing import Mapping, Sequence
 
 import numpy as np
-import torch
-from tqdm import tqdm
 
 from sar_detect.detections import Detections
-from sar_detect.detector import Detector, Picture
 from sar_detect.evaluation.metrics import Scores, evaluate
 from sar_detect.files import write_atomically
 from sar_detect.training.photo_set import PhotoSet, TrainingPhoto
 from sar_detect.training.recipe import Ssod
 from sar_detect.training.starting import declared_spec
+from sar_detect.training.surveys import search_photos
 
 WEAK_SHARE_OF_BEST = 0.75
 PHOTOS_TO_RANK_TEACHERS = 20
@@ -38,7 +36,9 @@ def pseudo_label(teachers: Sequence[Path], photos: PhotoSet, ssod: Ssod, folder:
         log.info("Pseudo-labelling with %s", ", ".join(teacher.stem for teacher in ensemble))
         rows = [
             {"photo": str(photo.labels.path), "xyxy": found.xyxy.tolist(), "scores": found.scores.tolist()}
-            for photo, found in zip(photos.unlabelled, _search(ensemble, photos.unlabelled, "labelling"))
+            for photo, found in zip(
+                photos.unlabelled, search_photos(ensemble, photos.unlabelled, "labelling")
+            )
         ]
         write_atomically(path, json.dumps({"format_version": FORMAT_VERSION, "photos": rows}).encode())
     return [
@@ -72,7 +72,7 @@ def with_pseudo_labels(photo: TrainingPhoto, found: Detections, ssod: Ssod) -> T
 
 
 def score_models(models: Sequence[Path], photos: Sequence[TrainingPhoto]) -> Scores:
-    return evaluate([photo.labels for photo in photos], _search(models, photos, "scoring"))
+    return evaluate([photo.labels for photo in photos], search_photos(models, photos, "scoring"))
 
 
 def _ensemble(teachers: Sequence[Path], photos: PhotoSet, capacity: int) -> list[Path]:
@@ -86,9 +86,3 @@ def _ensemble(teachers: Sequence[Path], photos: PhotoSet, capacity: int) -> list
             {member: score_models([*scouts, member], sample).ap50 for member in members}, capacity
         )
     return [*scouts, *members]
-
-
-def _search(models: Sequence[Path], photos: Sequence[TrainingPhoto], title: str) -> list[Detections]:
-    with Detector(models, backend="torch-cuda" if torch.cuda.is_available() else None) as detector:
-        searches = detector.search_many(photos, lambda photo: Picture(photo.level()))
-        return [s.detections for _, s in tqdm(searches, title, len(photos), leave=False, disable=None)]

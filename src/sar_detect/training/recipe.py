@@ -49,6 +49,8 @@ class Paste(Settings):
     drawn_share: Share = 0.5  # drawn figures, as opposed to cut-outs
     scatter_share: Share = 0.35  # of crops, whose ground is strewn with stones, stains and gaps
     capacity: PositiveInt = 1500  # of the mask library
+    # Many of the missed are too dim or hidden to recognise, and pasting those teaches that blobs are people.
+    missed_share: Share = 0.15  # of that capacity, at most
     segmenter_steps: PositiveInt = 400
 
 
@@ -88,6 +90,12 @@ class ModelRecipe(Settings):
     paste: Paste | None = Paste()
     ssod: Ssod | None = None
     distil: str | None = None  # named likewise: a model whose every output this one learns to match
+    distil_margin_px: Annotated[int, Field(ge=0, multiple_of=16)] = 0  # that model sees this far past a crop
+    alarms_from: str | None = None  # named likewise: a model whose false alarms this one mostly trains on
+
+    @property
+    def cut_px(self) -> int:
+        return self.crop_px + 2 * self.distil_margin_px
 
     @property
     def scattered_crops(self) -> int:
@@ -100,7 +108,7 @@ class ModelRecipe(Settings):
 
     @property
     def learns_from(self) -> list[str]:
-        return [name for name in (*self.teachers, self.distil, self.start_from) if name]
+        return [name for name in (*self.teachers, self.distil, self.start_from, self.alarms_from) if name]
 
 
 class Recipe(Settings):
@@ -113,7 +121,11 @@ class Recipe(Settings):
     @property
     def products(self) -> list[str]:
         """The models to search with: those that are not there to teach a later one."""
-        teachers = {name for model in self.models.values() for name in model.learns_from}
+        teachers = {
+            name
+            for model in self.models.values()
+            for name in (*model.teachers, model.distil, model.start_from)
+        }
         return [
             name for name, model in self.models.items() if name not in teachers and model.role != "teacher"
         ]
@@ -121,7 +133,11 @@ class Recipe(Settings):
     def without_ssod(self) -> Recipe:
         """For labelled photos alone. It leaves out the models that would only have made pseudo-labels."""
         idle = {name for model in self.models.values() for name in model.teachers}
-        idle -= {name for model in self.models.values() for name in (model.distil, model.start_from)}
+        idle -= {
+            name
+            for model in self.models.values()
+            for name in (model.distil, model.start_from, model.alarms_from)
+        }
         models = {
             name: model.model_copy(update={"ssod": None})
             for name, model in self.models.items()
@@ -144,9 +160,9 @@ class Recipe(Settings):
                     raise ValueError(f"{name} learns from {teacher}, so must come after it")
             if model.ssod and model.ssod.ground_below_score > model.ssod.label_from_score:
                 raise ValueError(f"{name}: ground_below_score must not be above label_from_score")
-            for teacher in model.teachers:
-                if teacher in names and self.models[teacher].role == "teacher":
-                    raise ValueError(f"{teacher} has the role teacher, so is not exported for ssod to run")
+            for searcher in (*model.teachers, model.alarms_from):
+                if searcher in names and self.models[searcher].role == "teacher":
+                    raise ValueError(f"{searcher} has the role teacher, so is not exported and cannot search")
         return self
 
 

@@ -30,6 +30,7 @@ from sar_detect.training.ranks import Ranks
 from sar_detect.training.recipe import Recipe
 from sar_detect.training.sampler import CropSampler, Mined
 from sar_detect.training.starting import fresh_network, trained_network
+from sar_detect.training.surveys import survey_false_alarms
 from sar_detect.training.trainer import Trainer
 
 BUNDLED_PREFIX = "bundled:"
@@ -75,12 +76,17 @@ class TrainingRun:
             people = sum(len(photo.labels.xyxy) for photo in taught)
             log.info("%s: %d pseudo-labels in %d photos", name, people, len(taught))
             photos += taught
-        sampler = CropSampler(photos, model, self.recipe.sources, [self.recipe.seed, 0])
+        surveyed = mining.NO_ALARMS
+        if finder := model.alarms_from:
+            minable = photos if ssod and ssod.mine_false_alarms else self.photos.labelled
+            surveyed = ranks.once(lambda: survey_false_alarms(self._model_file(finder, ".onnx"), minable))
+            log.info("%s: %d false alarms of %s", name, len(surveyed), finder)
+        sampler = CropSampler(photos, model, self.recipe.sources, [self.recipe.seed, 0], surveyed)
         trainer = self._trainer(name, sampler)
         sampler.seed = [self.recipe.seed, ranks.rank]
         held_out_batches = self._held_out_batches(name)
 
-        person_scores, false_alarms = np.full(len(sampler.xyxy), np.nan), np.empty((0, 5))
+        person_scores, false_alarms = np.full(len(sampler.xyxy), np.nan), mining.NO_ALARMS
         if (folder / "state.pt").exists():
             person_scores, false_alarms = (t.numpy() for t in trainer.restore(folder / "state.pt").values())
             log.info("%s: going on after epoch %d", name, len(trainer.progress.history))
@@ -109,18 +115,24 @@ class TrainingRun:
         if model.start_from:
             network = trained_network(self._model_file(model.start_from, ".safetensors"), sampler)
             if model.prune_to:
-                steps = range(math.ceil(PRUNING_PIXELS / (model.batch * model.crop_px**2)))
+                steps = range(math.ceil(PRUNING_PIXELS / (model.batch * model.cut_px**2)))
                 network = pruned(network, model.prune_to, [vary_lighting(sampler[i].floats()) for i in steps])
         else:
             network = fresh_network(model, sampler, teacher)
         if teacher and (teacher.strides, teacher.anchors_wh) != (network.strides, network.anchors_wh):
             raise UsageError(f"{name} cannot distil {model.distil}: their strides or anchors differ")
+        if model.crop_px % max(network.strides) or model.distil_margin_px % max(network.strides):
+            raise UsageError(
+                f"{name}: crop_px and distil_margin_px must be multiples of {max(network.strides)}"
+            )
         return Trainer(network, teacher, model, self.ranks, self.workers)
 
     def _held_out_batches(self, name: str) -> list[Batch]:
         if not (self.ranks.is_first and any(len(photo.labels.xyxy) for photo in self.photos.held_out)):
             return []
-        plain = self.recipe.models[name].model_copy(update={"paste": None, "ssod": None})
+        plain = self.recipe.models[name].model_copy(
+            update={"paste": None, "ssod": None, "distil_margin_px": 0}
+        )
         sampler = CropSampler(self.photos.held_out, plain, self.recipe.sources, [0])
         count = min(HELD_OUT_PIXELS // (plain.batch * plain.crop_px**2), plain.steps_per_epoch // 4)
         return [sampler[step] for step in range(max(1, count))]

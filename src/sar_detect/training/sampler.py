@@ -12,19 +12,22 @@ import numpy as np
 import torch
 
 from sar_detect.boxes import centres, sizes_px
-from sar_detect.training.batch import IGNORED, NO_ID, PERSON, REGION_STRIDE, Batch
+from sar_detect.runtime.scales import best_px
+from sar_detect.training.batch import IGNORED, LEAST_VISIBLE_SHARE, NO_ID, PERSON, REGION_STRIDE, Batch
 from sar_detect.training.crops import Crop, cut_crop, visible_shares
+from sar_detect.training.mining import NO_ALARMS
 from sar_detect.training.pasting import Paster
 from sar_detect.training.photo_set import TrainingPhoto
 from sar_detect.training.recipe import ModelRecipe, Source
 
 PERSON_CENTRED_SHARE = 0.4
-FALSE_ALARM_SHARE = 0.5  # of the other crops
+SURVEYED_SHARE = 0.7  # of the other crops, where another model's false alarms are known
+FALSE_ALARM_SHARE = 0.5  # of the rest
+LARGEST_CRISP_SCALE = 1.45
 SCOUT_SCALES = (0.3, 1.6)  # a search hardly enlarges a photo for the scout, as it does an expert's window
 OTHER_SCALES = (0.2, 4.5)
 GROUND_PERSON_PX = (12, 100)  # bare ground is scaled as if it held people of these sizes
 THING_PX, THING_PATCH_PX = 36, 64  # at which hard negatives are cut out
-LEAST_VISIBLE_SHARE = 0.5
 COMPRESSED_SHARE = 0.2
 OVERSIZE_SHARE = 0.06  # of the crops round a person: these teach that a head or a leg is not a person
 
@@ -56,9 +59,10 @@ class CropSampler(torch.utils.data.Dataset):
         recipe: ModelRecipe,
         sources: Mapping[str, Source],
         seed: Sequence[int],
+        surveyed: np.ndarray = NO_ALARMS,
     ) -> None:
         self.photos, self.recipe, self.seed = photos, recipe, seed
-        self.mined = Mined()
+        self.mined, self.surveyed = Mined(), surveyed
         self.scales = SCOUT_SCALES if recipe.role == "scout" else OTHER_SCALES
         names = [p.labels.group if p.labels.group in sources else p.labels.source for p in photos]
         self.sources = [sources.get(name, Source()) for name in names]
@@ -86,6 +90,12 @@ class CropSampler(torch.utils.data.Dataset):
         self.choose_photo = [choice(pixels**0.75, np.arange(len(photos)), pseudo) for pseudo in (False, True)]
         self.choose_person = [
             choice(person_weights, self.photo_of_person, pseudo) for pseudo in (False, True)
+        ]
+        # Most false alarms are specks, which are mere blurs once enlarged, and teach little.
+        crisp_px = best_px(recipe.person_px) / LARGEST_CRISP_SCALE
+        alarm_weights = surveyed[:, 4] * np.minimum(surveyed[:, 3], crisp_px) ** 2
+        self.choose_surveyed = [
+            choice(alarm_weights, surveyed[:, 0].astype(int), pseudo) for pseudo in (False, True)
         ]
         self.pseudo_share = 1 / (1 + recipe.ssod.ratio) if recipe.ssod and is_pseudo.any() else 0.0
         # A few pseudo-labels, perhaps all wrong, must not take half of the unlabelled crops.
@@ -124,13 +134,14 @@ class CropSampler(torch.utils.data.Dataset):
                 shown_px = self.recipe.person_px[1] * rng.uniform(1.5, 2.2)
         else:
             photo_id, x, y, size = self._ground_place(rng, is_pseudo, shown_px)
-        photo_id, side_px = int(photo_id), self.recipe.crop_px
+        photo_id, side_px = int(photo_id), self.recipe.cut_px
         scale = min(max(shown_px / size, self.scales[0]), self.scales[1])
         reach = side_px / scale / 2
         x, y = (
             # Keeping mostly inside the photo still shows the network what a photo's edge looks like.
             min(
-                max(middle + rng.uniform(-0.7, 0.7) * reach, 0.8 * reach), max(limit - 0.8 * reach, limit / 2)
+                max(middle + rng.uniform(-0.35, 0.35) * self.recipe.crop_px / scale, 0.8 * reach),
+                max(limit - 0.8 * reach, limit / 2),
             )
             for middle, limit in zip((x, y), self.photos[photo_id].labels.size_wh)
         )
@@ -146,6 +157,9 @@ class CropSampler(torch.utils.data.Dataset):
     ) -> tuple[int, float, float, float]:
         """A false alarm, or anywhere: the photo, x, y, and the size of what is to be shown at `shown_px`."""
         alarms, choose_photo = self.mined.false_alarms, self.choose_photo[is_pseudo]
+        if (choose := self.choose_surveyed[is_pseudo]) and rng.random() < SURVEYED_SHARE:
+            photo_id, x, y, size, _ = self.surveyed[choose(rng)].tolist()
+            return int(photo_id), x, y, size
         if len(alarms) and not is_pseudo and rng.random() < FALSE_ALARM_SHARE:
             photo_id, x, y, size = alarms[rng.integers(len(alarms))].tolist()
             return int(photo_id), x, y, size
@@ -170,7 +184,7 @@ class CropSampler(torch.utils.data.Dataset):
         return None if len(patch.xyxy) or len(patch.ignore_xyxy) else patch.rgb
 
     def _collate(self, crops: Sequence[tuple[int, Crop]]) -> Batch:
-        side_px, (low, high), ssod = self.recipe.crop_px, self.recipe.person_px, self.recipe.ssod
+        side_px, (low, high), ssod = self.recipe.cut_px, self.recipe.person_px, self.recipe.ssod
         photo_ids = np.array([photo_id for photo_id, _ in crops])
         weights = (ssod.labelled_weight, ssod.unlabelled_weight) if ssod else (1.0, 1.0)
         is_pseudo = np.array([self.photos[i].is_pseudo_labelled for i in photo_ids])

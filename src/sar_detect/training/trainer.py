@@ -22,7 +22,7 @@ from tqdm import tqdm
 from sar_detect.errors import SarError
 from sar_detect.files import write_atomically
 from sar_detect.networks.detector import Network
-from sar_detect.training.batch import Batch
+from sar_detect.training.batch import Batch, without_margin
 from sar_detect.training.lighting import vary_lighting
 from sar_detect.training.loss import DetectionLoss
 from sar_detect.training.mining import Observations
@@ -147,6 +147,9 @@ class Trainer:
                 images[:count] = scatter(images[:count], batch.regions[:count])
             images = vary_lighting(images)
             teacher_maps = self._run(self.teacher, images) if self.teacher else []
+        margin_px = self.recipe.distil_margin_px
+        batch, images = batch.middle(margin_px), without_margin(images, margin_px)
+        teacher_maps = [without_margin(m, margin_px // s) for m, s in zip(teacher_maps, self.network.strides)]
         outcome = self.loss(self._run(self._parallel, images), batch, teacher_maps)
         self.optimizer.zero_grad()
         self.scaler.scale(torch.stack(list(outcome.losses.values())).sum()).backward()
