@@ -3,7 +3,6 @@
 python benchmarks/stream_tracking.py LABELS.json... [STREAM OPTIONS]
 
 Boxes are matched to labels by where the flight was, which frame numbers and MAVLink positions tell.
-The first row is at the minimum score; the others count only the alerts and boxes that reach a higher one.
 """
 
 from __future__ import annotations
@@ -27,6 +26,7 @@ from stream_rig import (
 )
 
 from sar_detect.boxes import centres, sizes_px
+from sar_detect.cli.stream_options import BUNDLED_ALERT_SCORE
 from sar_detect.mission.journal import read_journal
 from sar_detect.mission.records import Box, Record
 from sar_detect.mission.results import read_records, read_settings
@@ -70,23 +70,22 @@ def print_scores(
     boxes = [(n, s, person_at(n, s.box)) for n, record in frames.items() for s in record.detections]
     latest = {alert.number: alert for alert in alerts if alert.frame in frames}.values()
     print(f"{np.count_nonzero(looks)} people, {minutes:.1f} minutes, {len(frames)} frames\n")
-    print("| Score | Tracking: found | alerts a person | false a minute ", end="")
-    print("| One frame: found | Any frame: found | false a minute |")
-    print("|---" * 7 + "|")
-    for least in (min_score, *(step for step in (0.5, 0.6, 0.7, 0.8) if step > min_score)):
-        told = Counter(person_at(alert.frame, alert.box) for alert in latest if alert.score >= least)
-        false_alerts = told.pop(None, 0)
-        strong = [(n, s.track, person) for n, s, person in boxes if s.score >= least]
-        boxed = Counter(
-            person for _, person in {(n, person) for n, _, person in strong if person is not None}
-        )
-        in_one_frame = sum(min(count / max(looks[person], 1), 1) for person, count in boxed.items())
-        false_tracks = {track for _, track, person in strong if person is None}
-        tracking = (
-            f"{len(told)} | {sum(told.values()) / max(len(told), 1):.2f} | {false_alerts / minutes:.1f}"
-        )
-        single = f"{in_one_frame:.1f} | {len(boxed)} | {len(false_tracks) / minutes:.1f}"
-        print(f"| {least:g} | {tracking} | {single} |")
+    print("| Counted | People found | Each, how many times | False a minute |")
+    print("|---" * 4 + "|")
+
+    def print_row(title: str, people_told: Counter) -> None:
+        false = people_told.pop(None, 0)
+        each = sum(people_told.values()) / max(len(people_told), 1)
+        print(f"| {title} | {len(people_told)} | {each:.2f} | {false / minutes:.1f} |")
+
+    print_row("Alerts", Counter(person_at(alert.frame, alert.box) for alert in latest))
+    tracks = {(s.track, person) for _, s, person in boxes if s.score >= min_score}
+    print_row(f"Tracks with a box at {min_score:g}", Counter(person for _, person in tracks))
+    for least in (min_score, BUNDLED_ALERT_SCORE):
+        seen = {(n, person) for n, s, person in boxes if s.score >= least and person is not None}
+        counts = Counter(person for _, person in seen)
+        in_one_frame = sum(min(count / max(looks[person], 1), 1) for person, count in counts.items())
+        print(f"| One frame at {least:g}, on average | {in_one_frame:.1f} | | |")
 
 
 def main() -> None:

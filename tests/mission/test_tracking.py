@@ -17,13 +17,13 @@ def boxes(*people):
     return Detections(np.hstack([rows[:, :2] - 15, rows[:, :2] + 15]), rows[:, 2])
 
 
-def fly(frames, step_xy=(0, 0), is_measured=True, tracker=None):
+def fly(frames, step_xy=(0, 0), is_measured=True, tracker=None, fps=15):
     """Each frame lists people by their place on the ground. Gives the tracks of each frame's boxes."""
     tracker = tracker or Tracker(0.3)
     motion = shift(*step_xy) if is_measured else None
     return [
         tracker.update(
-            boxes(*[(x + n * step_xy[0], y + n * step_xy[1], s) for x, y, s in people]), motion, HD, n / 15
+            boxes(*[(x + n * step_xy[0], y + n * step_xy[1], s) for x, y, s in people]), motion, HD, n / fps
         )
         for n, people in enumerate(frames)
     ]
@@ -56,9 +56,10 @@ def test_over_featureless_ground_a_person_still_gives_one_track():
         ([0.9], False),
         ([0.5, 0, 0, 0, 0.4], False),
         ([0.1] * 30, False),
-        ([0.9, 0.9], True),
-        ([0.7, 0, 0.7, 0, 0.7], True),
-        ([0.25, 0.4, 0.25, 0.4], True),
+        ([0.4] * 4, False),
+        ([0.9] * 3, True),
+        ([0.7, 0] * 8, True),
+        ([0.25, 0.4] * 8, True),
         ([0.05] * 30 + [0.6] * 5, True),
     ],
 )
@@ -67,11 +68,27 @@ def test_evidence_is_gathered_across_frames(scores, is_person):
     assert (frames[0][0].evidence >= 0.3) == is_person
 
 
+@pytest.mark.parametrize("fps", [4, 10, 30, 60])
+def test_evidence_depends_on_how_long_something_is_seen_and_not_on_the_frame_rate(fps):
+    tracker = Tracker(0.3)
+    for n in range(3 * fps):
+        steady, brief = tracker.update(
+            boxes((100, 100, 0.8), (500, 500, 0.8 if fps <= n < 1.5 * fps else 0.05)),
+            shift(0, 0),
+            HD,
+            n / fps,
+        )
+    assert steady.evidence == pytest.approx(0.8) and 0.4 < brief.evidence < 0.62
+    assert len(steady.looks) <= fps + 1
+
+
 def test_a_single_look_decides_when_there_will_be_no_other():
     tracker = Tracker(0.3)
-    (leaving, staying), _ = fly([[(500, 900, 0.7), (500, 100, 0.4)], []], step_xy=(0, 400), tracker=tracker)
+    _, (leaving, staying), _ = fly(
+        [[], [(500, 500, 0.7), (500, -300, 0.4)], []], fps=1, step_xy=(0, 400), tracker=tracker
+    )
     assert leaving.evidence >= 0.3 > staying.evidence
-    (last,) = tracker.update(boxes((100, 100, 0.4)), shift(0, 0), HD, 0.2)
+    (last,) = tracker.update(boxes((100, 100, 0.4)), shift(0, 0), HD, 2.05)
     tracker.conclude()
     assert last.evidence >= 0.3 > staying.evidence
 

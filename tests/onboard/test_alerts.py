@@ -15,7 +15,7 @@ from sar_detect.geo.ground import IF_LEVEL
 from sar_detect.mission.records import Record, Sighting
 from sar_detect.mission.tracking import Track
 from sar_detect.onboard.alerts import Alert, AlertBook, Health
-from sar_detect.onboard.destinations import CursorOnTarget, StatusText
+from sar_detect.onboard.destinations import CursorOnTarget, StatusText, health_text
 from sar_detect.onboard.outbox import Outbox
 from sar_detect.sources.channel import Channel
 from sar_detect.sources.mavlink import MavlinkLink
@@ -66,6 +66,15 @@ def test_one_alert_for_a_person_updated_only_when_it_improves():
     assert see(book, track, 5) == [(1, 2)]
     assert see(book, track, 7, error_m=4) == [(1, 3)]
     assert see(book, track, 9, north_m=10, error_m=4) == [(1, 4)]
+
+
+def test_a_find_too_weak_for_an_alert_is_counted_once_and_told_in_the_heartbeat():
+    book, rock, person = AlertBook(0.7, min_score=0.4), track_with(0.5), track_with(0.5)
+    assert see(book, rock, 0) == see(book, person, 1, others=[rock]) == []
+    assert see(book, track_with(0.2), 2, others=[person]) == [] and book.weaker_finds == 2
+    person.evidence = 0.8
+    assert see(book, person, 3) == [(1, 1)] and book.weaker_finds == 1
+    assert health_text(Health(None, fps=15, alerts=1, weaker_finds=1)).endswith("15 fps, 1 weaker finds")
 
 
 def test_a_second_pass_gives_no_second_alert_but_a_neighbour_does():

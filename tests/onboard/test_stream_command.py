@@ -10,7 +10,7 @@ from pymavlink.dialects.v20 import ardupilotmega as mavlink
 
 from benchmarks.stream_rig import METRES_A_PIXEL, PASSWORD, START, SYSTEM, Aircraft, RtspServer, free_port
 from sar_detect.cli import stream as command
-from sar_detect.cli.stream_options import with_config
+from sar_detect.cli.stream_options import BUNDLED_ALERT_SCORE, alert_score, with_config
 from sar_detect.errors import UsageError
 from sar_detect.mission.finds import group_finds
 from sar_detect.mission.results import read_records
@@ -24,6 +24,26 @@ def parse(*arguments):
     parser = argparse.ArgumentParser()
     command.add_arguments(parser)
     return parser.parse_args(list(map(str, arguments)))
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ([], BUNDLED_ALERT_SCORE),
+        (["--engine", "mine.onnx"], None),
+        (["--min-score", 0.2], None),
+        (["--engine", "mine.onnx", "--alert-score", 0.5], 0.5),
+    ],
+)
+def test_the_bundled_models_alert_score_is_not_forced_on_other_settings(options, expected):
+    assert alert_score(parse("clip.mp4", *options)) == expected
+
+
+def test_a_find_below_the_alert_score_is_kept_and_counted_but_not_sent(stream, clip):
+    search = stream(clip, "--alert-score", 0.99)
+    assert search.wait() == 0
+    assert not search.alerts and search.lines[-1]["weaker_finds"] == 2
+    assert sum(find.score > 0.5 for find in group_finds(read_records(search.folder))) == 2
 
 
 def test_a_file_plays_as_if_live_and_a_dead_link_stalls_nothing(stream, clip, udp_listener):

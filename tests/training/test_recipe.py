@@ -14,7 +14,7 @@ def test_fine_tuning_gives_every_model_of_the_default_search_in_its_order():
 
 
 def test_the_bundled_recipe_makes_the_bundled_models():
-    assert set(read_recipe("bundled").products) == set(PRESETS["balanced"].models)
+    assert tuple(read_recipe("bundled").products) == PRESETS["balanced"].models
 
 
 def test_without_unlabelled_photos_no_model_is_trained_just_to_label_them():

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Iterator
 
 from sar_detect.cli.detector_options import detector_from
 from sar_detect.cli.geo_options import locator_from
-from sar_detect.cli.stream_options import add_stream_arguments, with_config
+from sar_detect.cli.stream_options import add_stream_arguments, alert_score, with_config
 from sar_detect.errors import SarError
 from sar_detect.findings import Finding
 
@@ -55,10 +55,11 @@ def _stream(args: argparse.Namespace, stop: threading.Event) -> int:
             if args.annotate
             else None
         )
-        search.run(detector, recorder, [outbox.post for outbox in outboxes], stop, video)
+        search.run(detector, recorder, [outbox.post for outbox in outboxes], stop, video, alert_score(args))
     print(
         f"\nFrames searched: {search.searched}, dropped: {search.dropped}. "
-        f"Gaps, NOT searched: {search.gaps}. Alerts: {search.alerts}.\n"
+        f"Gaps, NOT searched: {search.gaps}. Alerts: {search.alerts}. "
+        f"Weaker finds, to review: {search.weaker_finds}.\n"
         f"Results: {args.out}{f' ({recorder.failure})' if recorder.failure else ''}",
         file=sys.stderr,
     )

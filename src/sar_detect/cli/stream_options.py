@@ -13,6 +13,7 @@ from sar_detect.cli.geo_options import add_geo_arguments
 from sar_detect.errors import UsageError
 
 DEFAULT_PRESET = "live"
+BUNDLED_ALERT_SCORE = 0.65
 _MAX_CONFIG_BYTES = 100_000
 
 
@@ -85,6 +86,13 @@ def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
         "--alert-cot", metavar="LINK", help="Cursor-on-Target for ATAK, to udp://HOST:PORT or tcp://HOST:PORT"
     )
     add("--alert-json", action="store_true", help="JSON lines on standard output")
+    add(
+        "--alert-score",
+        type=_score,
+        metavar="S",
+        help=f"the evidence that raises an alert; weaker finds are counted, and kept for review (default: "
+        f"{BUNDLED_ALERT_SCORE}, or the minimum score if --min-score or --engine is given)",
+    )
     add("--callsign", default="SAR", help="this aircraft's name in ATAK (default: %(default)s)")
 
     add_detector_arguments(parser)
@@ -103,6 +111,12 @@ def with_config(args: argparse.Namespace) -> argparse.Namespace:
     if not args.source:
         raise UsageError("name a SOURCE, or a --config file that has one")
     return args
+
+
+def alert_score(args: argparse.Namespace) -> float | None:
+    """None stands for the minimum score. The bundled models' threshold could silence another model."""
+    is_default = not args.engine and args.min_score is None
+    return args.alert_score or (BUNDLED_ALERT_SCORE if is_default else None)
 
 
 class _ConfigParser(argparse.ArgumentParser):
@@ -155,6 +169,12 @@ def _finite(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+
+
+def _score(text: str) -> float:
+    if _positive(text) >= 1:
+        raise argparse.ArgumentTypeError(f"it must be less than 1, not {text}")
+    return float(text)
 
 
 def _positive(text: str) -> float:

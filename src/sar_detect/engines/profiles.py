@@ -13,7 +13,7 @@ from sar_detect.runtime.backends.tensorrt.versions import Shape
 
 # Batch length, height and width: the usual, for which TensorRT picks its kernels, and the largest, which
 # sets the memory that the engine holds.
-_WINDOWS: tuple[Shape, Shape] = ((32, 96, 96), (64, 128, 128))
+_WINDOWS: tuple[Shape, Shape] = ((32, 80, 80), (64, 128, 128))
 _TILES: tuple[Shape, Shape] = ((2, 896, 896), (2, 1536, 1536))  # holds a frame of the preset "paper"
 _EXPERT_TILES: tuple[Shape, Shape] = ((1, 896, 896), (1, 1536, 1536))  # seldom used, so kept small
 _FOREIGN_STRIDE = 64  # YOLOv5 P6's, the largest
@@ -39,7 +39,13 @@ def profiles_for(model: onnx.ModelProto, largest_batch: Shape | None = None) -> 
     spec = ModelSpec.from_metadata(metadata)
     if spec:
         stride = max(*spec.strides, 16)
-        uses = [_WINDOWS, _EXPERT_TILES] if spec.role == "expert" else [_TILES]
+        # A network that enlarges its input gets smaller tiles, or a 4 GB board could not build it.
+        zoom = spec.architecture.get("zoom", 1)
+        usual, largest = (
+            (count, height // zoom, width // zoom)
+            for count, height, width in (_EXPERT_TILES if spec.role == "expert" else _TILES)
+        )
+        uses = [_WINDOWS] * (spec.role == "expert") + [(usual, largest)]
     else:
         stride, uses = int(metadata.get("stride", _FOREIGN_STRIDE)), [_TILES]
 

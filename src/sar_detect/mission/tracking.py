@@ -7,7 +7,6 @@ have no wheels for the aircraft (norfair, through filterpy).
 
 from __future__ import annotations
 
-from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,7 +15,10 @@ from sar_detect.boxes import centres, sizes_px
 from sar_detect.detections import Detections
 from sar_detect.sources.motion import move_points
 
-_LOOKS_WEIGHED, _FEWEST_LOOKS = 10, 4
+_FEWEST_LOOKS = 4
+# Clutter flickers, and frames that follow closely say much the same. So a run of looks counts fully only
+# when it lasts this long, and the briefest counts for half. More frames a second then add no false alerts.
+_CONVINCING_S, _BRIEFEST_WEIGHT = 1.0, 0.5
 _PATIENCE_S = 1.0  # for a track that never convinced
 _MEMORY_S = 60.0  # for one that did: hidden or out of the picture, the person is still there
 _MOST_FRAMES_AWAY = 2
@@ -34,12 +36,20 @@ class Track:
     xy: np.ndarray  # where it is expected in the current frame
     size_px: float
     last_seen_s: float
-    evidence: float = 0.0  # the best mean score over a run of looks, a miss counting as zero
-    looks: deque[float] = field(default_factory=lambda: deque(maxlen=_LOOKS_WEIGHED))
+    evidence: float = 0.0  # the best weighted mean score over a run of looks, a miss counting as zero
+    # Each look's score, and the seconds since the frame before it. The latest is first.
+    looks: list[tuple[float, float]] = field(default_factory=list)
     drift_px: float = 0.0  # how far off `xy` may have become since it was last seen
 
-    def weigh(self, fewest_looks: int = _FEWEST_LOOKS) -> None:
-        self.evidence = max(self.evidence, sum(self.looks) / max(len(self.looks), fewest_looks))
+    def weigh(self, fewest_looks: int = _FEWEST_LOOKS, briefest_weight: float = _BRIEFEST_WEIGHT) -> None:
+        total = run_s = 0.0
+        for count, (score, seconds) in enumerate(self.looks, 1):
+            total, run_s = total + score, run_s + seconds
+            weight = briefest_weight + (1 - briefest_weight) * min(run_s / _CONVINCING_S, 1)
+            self.evidence = max(self.evidence, weight * total / max(count, fewest_looks))
+            if run_s >= _CONVINCING_S and count >= _FEWEST_LOOKS:
+                del self.looks[count:]
+                break
 
 
 class Tracker:
@@ -56,12 +66,12 @@ class Tracker:
     ) -> list[Track]:
         """The track of each box. `motion` is the ground's homography since the last update, if known."""
         self._carry(motion, np.array(size_wh), time_s)
-        self._time_s = time_s
+        seconds, self._time_s = max(time_s - self._time_s, 0), time_s
         xy, sizes, scores = centres(detections.xyxy), sizes_px(detections.xyxy), detections.scores
         matches = self._match(xy, np.maximum(sizes, 1), scores)
         for track in set(self.tracks) - set(matches.values()):
             if np.all((track.xy > 0) & (track.xy < size_wh)):
-                track.looks.append(0.0)
+                track.looks.insert(0, (0.0, seconds))
                 track.weigh()
             else:  # it will get no more looks, so those that it had must decide
                 track.weigh(fewest_looks=2)
@@ -73,14 +83,14 @@ class Tracker:
             track = matches[index]
             track.xy, track.size_px = xy[index], max(float(sizes[index]), 1)
             track.last_seen_s, track.drift_px = time_s, 0.0
-            track.looks.append(score)
+            track.looks.insert(0, (score, seconds))
             track.weigh()
         return [matches[index] for index in range(len(detections))]
 
     def conclude(self) -> None:
         """No more frames are coming for now: judge each track on the looks that it has had."""
         for track in self.tracks:
-            track.weigh(fewest_looks=1)
+            track.weigh(fewest_looks=1, briefest_weight=1)
 
     def _carry(self, motion: np.ndarray | None, size_wh: np.ndarray, time_s: float) -> None:
         if motion is None and time_s - self._time_s > _PATIENCE_S:

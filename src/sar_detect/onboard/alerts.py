@@ -49,6 +49,7 @@ class Health:
     frame_age_ms: Optional[float] = None
     dropped: int = 0
     alerts: int = 0  # the highest number given, by which the ground can tell that it lacks one
+    weaker_finds: int = 0  # too doubtful for an alert, and kept for review
     aircraft_lat: Optional[float] = None
     aircraft_lon: Optional[float] = None
 
@@ -62,10 +63,14 @@ class Health:
 
 
 class AlertBook:
-    """Numbers people, going on from the `earlier` alerts of the same folder."""
+    """Numbers people, going on from the `earlier` alerts of the same folder.
 
-    def __init__(self, min_evidence: float, earlier: Iterable[Alert] = ()) -> None:
-        self._min_evidence = min_evidence
+    Tracks from `min_score` up that never reach `min_evidence` are only counted.
+    """
+
+    def __init__(self, min_evidence: float, earlier: Iterable[Alert] = (), min_score: float = 1.0) -> None:
+        self._min_evidence, self._min_score = min_evidence, min_score
+        self.weaker_finds = self._ended_weaker_finds = 0
         self.alerts: Dict[int, Alert] = {alert.number: alert for alert in earlier}
         self.count = max(self.alerts, default=0)
         # A restart in flight must not lose alerts, and last week's flight must not be announced again.
@@ -110,6 +115,9 @@ class AlertBook:
                 alert.score = max(alert.score, known.score)
             self.alerts[alert.number], self.count = alert, max(self.count, alert.number)
             news.append(alert)
+        weaker = {track for track in self._latest if self._min_score <= track.evidence < self._min_evidence}
+        self.weaker_finds = self._ended_weaker_finds + len(weaker)
+        self._ended_weaker_finds += len(weaker - alive)
         for track in self._latest.keys() - alive:
             del self._latest[track]
             self._numbers.pop(track, None)

@@ -39,6 +39,7 @@ def alert_text(alert: Alert, if_level: str = "if level") -> str:
 
 def health_text(health: Health) -> str:
     notes = [health.trouble] if health.trouble else [*health.warnings, f"{health.fps:.0f} fps"]
+    notes += [f"{health.weaker_finds} weaker finds"] * bool(health.weaker_finds)
     return f"{health.state}, alerts {health.alerts}: {', '.join(notes)}"
 
 
@@ -171,7 +172,11 @@ class StatusLine:
         ]
         if health.frame_age_ms is not None:
             parts.append(f"frame age {health.frame_age_ms:.0f} ms")
-        parts += [f"dropped {health.dropped}", f"alerts {health.alerts}"]
+        parts += [
+            f"dropped {health.dropped}",
+            f"alerts {health.alerts}",
+            f"weaker finds {health.weaker_finds}",
+        ]
         parts += [
             f"{link.name} link {f'DOWN ({link.failure})' if link.failure else 'up'}" for link in self._links
         ]

@@ -41,7 +41,7 @@ class LiveSearch:
 
     def __init__(self, navigation: Navigation, locator: Locator) -> None:
         self.id = f"live-{datetime.now(timezone.utc):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-        self.searched = self.dropped = self.gaps = self.alerts = 0
+        self.searched = self.dropped = self.gaps = self.alerts = self.weaker_finds = 0
         self._navigation, self._camera, self._locator = navigation, navigation.camera, locator
         self._idle: str | None = "starting"
         self._results_s: deque[float] = deque(maxlen=1000)
@@ -59,12 +59,14 @@ class LiveSearch:
         listeners: Sequence[Callable[[Alert], None]],
         stop: threading.Event,
         video: AnnotatedVideo | None = None,
+        alert_score: float | None = None,
     ) -> None:
         """Until `stop` is set or a file ends. The listeners must not block."""
         self._recorder, self._video, self._listeners = recorder, video, listeners
         session = Record(source=printable(self._camera.name), status="searched", id=self.id)
         self._log = FrameLog(session, self._locator, detector.min_score)
-        self._book = AlertBook(detector.min_score, read_journal(recorder.folder / ALERTS_FILE, Alert))
+        earlier = read_journal(recorder.folder / ALERTS_FILE, Alert)
+        self._book = AlertBook(alert_score or detector.min_score, earlier, detector.min_score)
         self._announce(list(self._book.alerts.values()))
         if self._camera.video:  # a first search is slow, and a file can wait for it
             detector.search(np.zeros((*self._camera.video.stored_wh[::-1], 3), np.uint8))
@@ -100,6 +102,7 @@ class LiveSearch:
             frame_age_ms=last.record.age_ms if last and not trouble else None,
             dropped=self.dropped,
             alerts=self.alerts,
+            weaker_finds=self.weaker_finds,
             aircraft_lat=pose.lat,
             aircraft_lon=pose.lon,
         )
@@ -214,7 +217,7 @@ class LiveSearch:
             recorder.add(alert)
 
     def _announce(self, alerts: list[Alert]) -> None:
-        self.alerts = self._book.count
+        self.alerts, self.weaker_finds = self._book.count, self._book.weaker_finds
         for alert in alerts:
             for listener in self._listeners:
                 listener(alert)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from sar_detect.boxes import areas, intersections
+from sar_detect.boxes import areas, centres, intersections
 from sar_detect.synthetic.sprites import Sprite, paste
 from sar_detect.training.batch import NO_ID
 from sar_detect.training.crops import Crop
@@ -16,11 +16,12 @@ from sar_detect.training.masks import PATCH_PER_PERSON
 
 MOST_OVERLAP = 0.25  # of the smaller box, between a paste and anyone already there
 COVER_SHARE = 0.2
+COMPANION_SHARE = 0.6  # of the people pasted where somebody is already
 LEAST_LEFT_UNCOVERED = 0.55
 # A person pasted more faintly than this teaches that any mottling is a person. It is in the ground's
 # standard deviations, which count as no less than _PLAIN_GROUND_LEVELS.
 LEAST_CONTRAST = 1.7
-_PLAIN_GROUND_LEVELS = 12
+_PLAIN_GROUND_LEVELS = 7
 LEAST_THING_PIXELS = 120
 _GREY = np.full((3, 3), 1 / 3)
 _QUARTER_HUE_TURN = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
@@ -68,7 +69,6 @@ def implant(
     rng: np.random.Generator, crop: Crop, sprite: Sprite, size_px: float, angle_deg: float, is_person: bool
 ) -> None:
     """Paste at a random place, unless that would hide somebody, or leave a person invisible."""
-    side_px = len(crop.rgb)
     stretch = rng.uniform(0.85, 1.2) * (-1 if rng.random() < 0.5 else 1)
     sprite = sprite.transformed(size_px / sprite.size_px, angle_deg, stretch)
     if rng.random() < COVER_SHARE:
@@ -81,7 +81,7 @@ def implant(
         alpha=cv2.GaussianBlur(sprite.alpha, (0, 0), sigma),
     )
     x1, y1, x2, y2 = sprite.xyxy.tolist()
-    x, y = rng.uniform(0.1 * side_px, 0.9 * side_px, 2).tolist()
+    x, y = _place(rng, crop, (x2 - x1, y2 - y1) if is_person else None)
     box = np.array([[x - (x2 - x1) / 2, y - (y2 - y1) / 2, x + (x2 - x1) / 2, y + (y2 - y1) / 2]], np.float32)
     hides_somebody = (
         len(crop.xyxy)
@@ -113,6 +113,17 @@ def recoloured(rng: np.random.Generator, sprite: Sprite) -> Sprite:
         (np.eye(3) - _GREY) * math.cos(turn) + _QUARTER_HUE_TURN * math.sin(turn)
     )
     return replace(sprite, rgb=cv2.transform(sprite.rgb, matrix))
+
+
+def _place(rng: np.random.Generator, crop: Crop, person_wh: tuple[float, float] | None) -> list[float]:
+    """People who touch are often boxed as one, so many are put shoulder to shoulder."""
+    side_px = len(crop.rgb)
+    xy = rng.uniform(0.1 * side_px, 0.9 * side_px, 2)
+    if person_wh and len(crop.xyxy) and rng.random() < COMPANION_SHARE:
+        other, heading = crop.xyxy[rng.integers(len(crop.xyxy))], rng.normal(0, 1, 2)
+        touching = (other[2:] - other[:2] + person_wh) / 2 * heading / np.abs(heading).max()
+        xy = centres(other) + rng.uniform(0.6, 0.95) * touching
+    return xy.clip(0.1 * side_px, 0.9 * side_px).tolist()
 
 
 def _relit(rng: np.random.Generator, sprite: Sprite, ground_rgb: np.ndarray) -> Sprite:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 # In a crop that is lit past these, people would be taught where nobody can be seen.
-DARKEST, PALEST = 0.1, 0.85
+DARKEST, PALEST = 0.06, 0.85
 
 
 def box_blur(images: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from sar_detect.files import write_atomically
 PATCH_PER_PERSON = 1.5  # a patch's side, over the longer side of its person's box
 LARGEST_PATCH_PX = 128
 SMALLEST_PERSON_PX = 18  # below this a cut-out is mostly edge
-LEAST_DETAIL_LEVELS = 22  # pasted, a person whose colours vary less looks like a gap in foliage
+LEAST_DETAIL_LEVELS = 15  # pasted, a person whose colours vary less looks like a gap in foliage
 _NAME_SEPARATOR = "@"
 
 

@@ -47,7 +47,7 @@ class Paster:
         rng, paste = self.rng, self.paste
         if crop.scale > LARGEST_CROP_SCALE:
             return
-        share = paste.share / (2 if len(crop.xyxy) else 1)
+        share = paste.share / (2 if len(crop.xyxy) > 1 else 1)
         if paste.negatives and rng.random() < NEGATIVES_PER_PERSON * share:
             for _ in range(rng.integers(1, paste.negatives + 1)):
                 self._put(crop, self._negative(), is_upright, is_person=False)

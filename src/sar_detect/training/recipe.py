@@ -116,11 +116,14 @@ class Recipe(Settings):
     hold_out: list[str] | Share = 0.1  # groups by name, or a share of the photos, taken in whole groups
     label_share: Annotated[float, Field(gt=0, le=1)] = 1.0  # the other photos are used without their labels
     sources: dict[str, Source] = {}
+    search_with: list[str] = []  # in the order of --engine
     models: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], ModelRecipe] = Field(min_length=1)
 
     @property
     def products(self) -> list[str]:
-        """The models to search with: those that are not there to teach a later one."""
+        """The models to search with: by default, those that are not there to teach a later one."""
+        if self.search_with:
+            return self.search_with
         teachers = {
             name
             for model in self.models.values()
@@ -133,7 +136,7 @@ class Recipe(Settings):
     def without_ssod(self) -> Recipe:
         """For labelled photos alone. It leaves out the models that would only have made pseudo-labels."""
         idle = {name for model in self.models.values() for name in model.teachers}
-        idle -= {
+        idle -= set(self.search_with) | {
             name
             for model in self.models.values()
             for name in (model.distil, model.start_from, model.alarms_from)
@@ -148,6 +151,9 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _check_models(self) -> Recipe:
         names = list(self.models)
+        for name in self.search_with:
+            if name not in names or self.models[name].role == "teacher":
+                raise ValueError(f"search_with names {name}, which is not one of the exported models")
         for position, (name, model) in enumerate(self.models.items()):
             if not (model.architecture or model.start_from):
                 raise ValueError(f"{name} needs an architecture, or a model to start from")

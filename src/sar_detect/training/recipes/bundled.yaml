@@ -1,6 +1,8 @@
-# The bundled models. A first expert pseudo-labels the unlabelled photos, a large teacher learns from both
-# kinds of photo, and the experts learn to match the teacher. It needs a GPU.
+# The bundled models. A first expert pseudo-labels the unlabelled photos, and a large teacher learns from both
+# kinds of photo. The teacher is then pruned into the large expert, which the expert learns to match. The last
+# two steps suit a CPU; the others need a GPU.
 hold_out: []
+search_with: [scout, expert, expert_large]
 sources:
   VisDrone: {weight: 0.48, upright: 0.8}
   BLA: {weight: 0.12}  # HERIDAL tiles, which show the same few people
@@ -44,14 +46,34 @@ models:
     learning_rate: 0.004
     paste: {scatter_share: 0.08, negatives: 1, share: 0.55}
     ssod: *ssod
-  expert: &student
+  second_expert:
     <<: *expert
     batch: 256
     epochs: 18
     ssod: *ssod
     distil: teacher
-  expert_large:
-    <<: *student
-    architecture: {backbone: resnet34.a1_in1k, width: 96}
-    epochs: 31
-    box_loss: {ciou: 3}
+  expert_large: &finishing
+    start_from: teacher
+    prune_to: 0.5
+    role: expert
+    crop_px: 64  # as its windows are
+    batch: 32
+    epochs: 16
+    learning_rate: 0.0003
+    backbone_rate_share: 0.3
+    weight_decay: 0.01
+    paste: {share: 0.3, scatter_share: 0.25, missed_share: 0}
+    ssod: {<<: *ssod, ratio: 4}
+    alarms_from: scout
+    distil: teacher
+    distil_margin_px: 16  # the teacher is best on crops of the size that it learnt from
+  expert:
+    <<: *finishing
+    start_from: second_expert
+    prune_to: null
+    batch: 64
+    epochs: 14
+    learning_rate: 0.0007
+    backbone_rate_share: 1
+    distil: expert_large
+    distil_margin_px: 0

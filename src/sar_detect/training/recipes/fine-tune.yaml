@@ -17,8 +17,9 @@ models:
   expert: &expert
     <<: *gently
     start_from: "bundled:expert"
-    crop_px: 96
-    paste: {scatter_share: 0.25}
+    crop_px: 64
+    paste: {share: 0.3, scatter_share: 0.25}
+    alarms_from: "bundled:scout"
   expert_large:
     <<: *expert
     start_from: "bundled:expert_large"
