@@ -18,7 +18,8 @@ from safetensors.torch import load_file
 from sar_detect.cli.main import sar_detect, sar_train
 from sar_detect.evaluation.labels import read_labels
 from sar_detect.models.bundle import bundled_model
-from sar_detect.networks.checkpoint import load_checkpoint
+from sar_detect.networks.checkpoint import load_checkpoint, save_checkpoint
+from sar_detect.networks.detector import Network
 from sar_detect.training.photo_set import split_photos
 from sar_detect.training.recipe import Recipe
 from sar_detect.training.starting import declared_spec
@@ -27,6 +28,7 @@ from tests.training.drawn import PASTE, SIZE_WH, draw_set, fit_arguments, model_
 SAR_TRAIN = str(Path(sysconfig.get_path("scripts"), "sar-train"))
 ON_ONE_CORE = {**os.environ, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 NOT_EXPORTED = {"tiny": {"role": "teacher"}}
+CHECKPOINT = Path(__file__).with_name("format-1.safetensors")
 
 
 @pytest.fixture(autouse=True)
@@ -166,8 +168,31 @@ def test_a_run_is_resumed_after_a_move_but_not_with_other_settings_or_labels(tmp
     assert "other settings (photos)" in capsys.readouterr().err
 
 
+def test_a_run_goes_on_with_another_search_with_and_after_a_release_adds_a_key(drawn, tmp_path, capsys):
+    labels, out, models = drawn / "labels.json", tmp_path / "run", {"tiny": {"paste": PASTE}}
+    assert run_fit(labels, out, models=models) == 0
+    settings = json.loads((out / "tiny/settings.json").read_text())
+    del settings["paste"]["missed_share"]
+    (out / "tiny/settings.json").write_text(json.dumps(settings))
+    assert run_fit(labels, out, models=models, search_with=["tiny"]) == 0
+    assert run_fit(labels, out, "--set", "paste.missed_share=0.9", models=models) == 2
+    assert "other settings (paste)" in capsys.readouterr().err
+
+
+def test_a_run_whose_starting_file_became_another_network_is_refused(drawn, tmp_path, capsys):
+    labels, out, start = drawn / "labels.json", tmp_path / "run", tmp_path / "start.safetensors"
+    models = {"tiny": {"role": "teacher", "start_from": str(shutil.copy(CHECKPOINT, start))}}
+    assert run_fit(labels, out, models=models) == 0
+    (out / "tiny.safetensors").unlink()
+    spec = load_checkpoint(start)[1]
+    spec = replace(spec, architecture={**spec.architecture, "width": 40})
+    save_checkpoint(Network(spec.architecture, spec.anchors_wh), spec, start)
+    assert run_fit(labels, out, models=models) == 2
+    assert "the file in start_from has changed" in capsys.readouterr().err
+
+
 def test_gentle_fine_tuning_keeps_the_norms_and_ends_part_of_the_way_back(drawn, tmp_path):
-    start = Path(__file__).with_name("format-1.safetensors")
+    start = CHECKPOINT
     for share in (0, 0.75):
         models = {
             "tiny": {"role": "teacher", "start_from": str(start), "freeze_norms": True, "keep_share": share}
@@ -200,10 +225,15 @@ def test_minutes_cut_the_schedule_short_but_still_end_it(drawn, tmp_path):
         ({"architecture": {"backbone": "test_convnext"}}, "can only have the role teacher"),
         ({"start_from": "bundled:giant"}, "needs bundled:giant"),
         ({"distil": "gone.safetensors"}, "needs gone.safetensors"),
+        ({"alarms_from": str(CHECKPOINT)}, "name its ONNX file instead"),
+        ({"ssod": {"teachers": [str(CHECKPOINT)]}}, "name its ONNX file instead"),
+        ({"start_from": "first", "prune_to": 0.5}, "prune_to needs a ConvNeXt, which first is not"),
+        ({"architecture": {"yolo": "n"}, "distil": "first", "distil_margin_px": 16}, "multiples of 32"),
     ],
 )
 def test_a_fault_in_a_later_model_is_found_before_any_training(drawn, tmp_path, capsys, second, message):
-    assert run_fit(drawn / "labels.json", tmp_path / "run", models={"first": {}, "second": second}) == 2
+    models = {"first": {}, "second": second}
+    assert run_fit(drawn / "labels.json", tmp_path / "run", models=models, label_share=0.5) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
 

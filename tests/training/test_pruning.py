@@ -77,6 +77,23 @@ def test_a_recipe_prunes_its_teacher_into_a_model_that_is_exported(drawn, tmp_pa
     assert spec.architecture["hidden_share"] == 0.5 and (tmp_path / "run/narrow.onnx").exists()
 
 
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ({"start_from": "narrow", "prune_to": 0.75}, "prune_to cannot be above 0.5"),
+        ({"start_from": "teacher"}, "last can only have the role teacher"),
+    ],
+)
+def test_a_model_that_could_not_be_saved_is_refused_before_training(drawn, tmp_path, capsys, last, message):
+    models = {
+        "teacher": {"architecture": ARCHITECTURE, "role": "teacher"},
+        "narrow": {"start_from": "teacher", "prune_to": 0.5},
+        "last": last,
+    }
+    assert run_fit(drawn / "labels.json", tmp_path / "run", models=models) == 2
+    assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
 def test_a_running_sum_whose_squares_overflow_fp16_is_still_normalised(network, tmp_path):
     network.body.backbone.stages[1].blocks[-1].mlp.fc2.bias[0] = 200  # times its gamma
     network.body.backbone.stages[1].blocks[-1].gamma[0] = 4

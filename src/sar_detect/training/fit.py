@@ -6,7 +6,7 @@ import logging
 import os
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Sequence
+from typing import Any, Sequence
 
 import torch
 from filelock import FileLock, Timeout
@@ -28,7 +28,7 @@ from sar_detect.training.pseudo_labels import score_models
 from sar_detect.training.ranks import join_ranks
 from sar_detect.training.recipe import ModelRecipe, Recipe
 from sar_detect.training.run import TrainingRun, outside_model
-from sar_detect.training.starting import check_architecture, declared_spec
+from sar_detect.training.starting import check_architecture, trainable_spec
 
 MOST_DEFAULT_WORKERS = 12
 log = logging.getLogger(__name__)
@@ -80,23 +80,39 @@ def _completed(recipe: Recipe, name: str) -> ModelRecipe:
     model = recipe.models[name]
     if not model.start_from or model.start_from in recipe.models:
         return model
-    spec = declared_spec(outside_model(model.start_from))
-    declared = {key: getattr(spec, key, None) for key in {"role", "person_px"} - model.model_fields_set}
+    spec = trainable_spec(outside_model(model.start_from))
+    declared = {key: getattr(spec, key) for key in {"role", "person_px"} - model.model_fields_set}
     return model.model_copy(update={key: value for key, value in declared.items() if value})
 
 
 def _check_models(recipe: Recipe, has_masks: bool) -> None:
     for name, model in recipe.models.items():
-        for other in model.learns_from:
-            if other not in recipe.models:
-                outside_model(other)
-        if not model.start_from:
-            check_architecture(name, model)
+        for other in model.searchers:
+            if other not in recipe.models and outside_model(other).suffix.lower() != ".onnx":
+                raise UsageError(f"{name} searches with {other}: name its ONNX file instead")
+        if model.distil and model.distil not in recipe.models:
+            trainable_spec(outside_model(model.distil))
+        check_architecture(name, model, _architecture(recipe, name))
         if model.paste and model.paste.method == "masks" and not (has_masks or model.paste.drawn_share):
             raise UsageError(
                 f"{name} has nobody to paste: give --masks, such as `sar-train masks` makes, "
                 "or use --set paste.drawn_share=1 or --set paste=null"
             )
+
+
+def _architecture(recipe: Recipe, name: str) -> dict[str, Any]:
+    """What a model of the recipe will have, or what an outside one has."""
+    if name not in recipe.models:
+        return trainable_spec(outside_model(name)).architecture
+    model = recipe.models[name]
+    start = _architecture(recipe, model.start_from) if model.start_from else model.architecture
+    if not model.prune_to:
+        return start
+    if "convnext" not in start.get("backbone", ""):
+        raise UsageError(f"{name}: prune_to needs a ConvNeXt, which {model.start_from} is not")
+    if model.prune_to > (left := start.get("hidden_share") or 1):
+        raise UsageError(f"{name}: prune_to cannot be above {left:g}, the share that {model.start_from} has")
+    return {**start, "hidden_share": model.prune_to}
 
 
 def _announce(recipe: Recipe, split: Split, masks: int, device: torch.device) -> None:

@@ -55,7 +55,7 @@ class Paste(Settings):
 
 
 class Ssod(Settings):
-    teachers: list[str] = Field(min_length=1)  # named as for start_from
+    teachers: list[str] = Field(min_length=1)  # earlier models, ONNX files, or "bundled:NAME"
     capacity: PositiveInt = 3  # of the co-trained ensemble
     ratio: PositiveFloat = 4.0  # labelled crops for each unlabelled one: the paper's zeta
     label_from_score: Annotated[float, Field(gt=0.5, le=1)] = 0.7  # entropy weighs a half as nothing
@@ -91,7 +91,7 @@ class ModelRecipe(Settings):
     ssod: Ssod | None = None
     distil: str | None = None  # named likewise: a model whose every output this one learns to match
     distil_margin_px: Annotated[int, Field(ge=0, multiple_of=16)] = 0  # that model sees this far past a crop
-    alarms_from: str | None = None  # named likewise: a model whose false alarms this one mostly trains on
+    alarms_from: str | None = None  # named as ssod's teachers are: this one mostly trains on its false alarms
 
     @property
     def cut_px(self) -> int:
@@ -107,8 +107,13 @@ class ModelRecipe(Settings):
         return self.ssod.teachers if self.ssod else []
 
     @property
+    def searchers(self) -> list[str]:
+        """The models that search photos for this one, and so are needed as ONNX files."""
+        return [name for name in (*self.teachers, self.alarms_from) if name]
+
+    @property
     def learns_from(self) -> list[str]:
-        return [name for name in (*self.teachers, self.distil, self.start_from, self.alarms_from) if name]
+        return [name for name in (*self.searchers, self.distil, self.start_from) if name]
 
 
 class Recipe(Settings):
@@ -154,6 +159,8 @@ class Recipe(Settings):
         for name in self.search_with:
             if name not in names or self.models[name].role == "teacher":
                 raise ValueError(f"search_with names {name}, which is not one of the exported models")
+            if self.search_with.count(name) > 1:
+                raise ValueError(f"search_with names {name} twice")
         for position, (name, model) in enumerate(self.models.items()):
             if not (model.architecture or model.start_from):
                 raise ValueError(f"{name} needs an architecture, or a model to start from")
@@ -166,7 +173,7 @@ class Recipe(Settings):
                     raise ValueError(f"{name} learns from {teacher}, so must come after it")
             if model.ssod and model.ssod.ground_below_score > model.ssod.label_from_score:
                 raise ValueError(f"{name}: ground_below_score must not be above label_from_score")
-            for searcher in (*model.teachers, model.alarms_from):
+            for searcher in model.searchers:
                 if searcher in names and self.models[searcher].role == "teacher":
                     raise ValueError(f"{searcher} has the role teacher, so is not exported and cannot search")
         return self

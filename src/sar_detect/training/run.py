@@ -7,6 +7,7 @@ import logging
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -121,10 +122,6 @@ class TrainingRun:
             network = fresh_network(model, sampler, teacher)
         if teacher and (teacher.strides, teacher.anchors_wh) != (network.strides, network.anchors_wh):
             raise UsageError(f"{name} cannot distil {model.distil}: their strides or anchors differ")
-        if model.crop_px % max(network.strides) or model.distil_margin_px % max(network.strides):
-            raise UsageError(
-                f"{name}: crop_px and distil_margin_px must be multiples of {max(network.strides)}"
-            )
         return Trainer(network, teacher, model, self.ranks, self.workers)
 
     def _held_out_batches(self, name: str) -> list[Batch]:
@@ -152,12 +149,19 @@ class TrainingRun:
         path, started = self.out / name / "settings.json", self.out / name / "state.pt"
         if started.exists() or (self.out / f"{name}.safetensors").exists():
             before = json.loads(path.read_bytes()) if path.exists() else settings
-            if changed := [key for key in before if before[key] != settings.get(key)]:
+            if changed := [key for key in before if key != "search_with" and _differs(before, settings, key)]:
                 raise UsageError(
                     f"{path.parent} was started with other settings ({', '.join(changed)}): "
                     "repeat the first command to go on, or choose another --out"
                 )
         write_atomically(path, json.dumps(settings, indent=1).encode())
+
+
+def _differs(before: dict[str, Any], now: dict[str, Any], key: str) -> bool:
+    """A key that a later release has added to `paste` or `ssod` is no change."""
+    if key in ("paste", "ssod") and before[key] and now[key]:
+        return any(_differs(before[key], now[key], inner) for inner in before[key])
+    return before[key] != now.get(key)
 
 
 def outside_model(name: str) -> Path:

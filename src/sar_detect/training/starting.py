@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from sar_detect.errors import SarError, UsageError
 from sar_detect.export.onnx_model import read_weights
 from sar_detect.export.tracing import GraphWriter
-from sar_detect.models.graphs import load_model
+from sar_detect.models.graphs import load_model, metadata_of
 from sar_detect.models.spec import ModelSpec
 from sar_detect.networks.checkpoint import load_checkpoint
 from sar_detect.networks.detector import Network, make_body
@@ -24,18 +24,18 @@ BOXES_FOR_ANCHORS = 500
 MOST_BATCHES_FOR_ANCHORS = 200
 
 
-def check_architecture(name: str, recipe: ModelRecipe) -> None:
+def check_architecture(name: str, recipe: ModelRecipe, architecture: dict[str, Any]) -> None:
     """Find out now, and not after hours of training, whether it can be built and exported."""
     try:
-        body = make_body(recipe.architecture).eval()
+        body = make_body(architecture).eval()
         with torch.no_grad():
             sides = [features.shape[-1] for features in body(torch.zeros(1, 3, 64, 64))]
     except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
-        raise UsageError(
-            f"{name}: the architecture {recipe.architecture} cannot be built: {error}"
-        ) from error
+        raise UsageError(f"{name}: the architecture {architecture} cannot be built: {error}") from error
     if [side * stride for side, stride in zip(sides, body.strides)] != [64] * len(sides):
-        raise UsageError(f"{name}: the architecture {recipe.architecture} has no stage at that stride")
+        raise UsageError(f"{name}: the architecture {architecture} has no stage at that stride")
+    if recipe.crop_px % max(body.strides) or recipe.distil_margin_px % max(body.strides):
+        raise UsageError(f"{name}: crop_px and distil_margin_px must be multiples of {max(body.strides)}")
     if recipe.role != "teacher":
         try:
             GraphWriter(body, [], fp16_weights=False)
@@ -47,8 +47,14 @@ def declared_spec(path: Path) -> ModelSpec | None:
     """What a checkpoint says of itself, or an ONNX file if it is one of ours."""
     if path.suffix.lower() != ".onnx":
         return load_checkpoint(path)[1]
-    metadata = {entry.key: entry.value for entry in load_model(path).metadata_props}
-    return ModelSpec.from_metadata(metadata)
+    return ModelSpec.from_metadata(metadata_of(load_model(path)))
+
+
+def trainable_spec(path: Path) -> ModelSpec:
+    spec = declared_spec(path)
+    if not spec or not {"backbone", "yolo"} & set(spec.architecture):
+        raise UsageError(f"training cannot start from {path}, because sar-train did not make it")
+    return spec
 
 
 def fresh_network(recipe: ModelRecipe, sampler: CropSampler, teacher: Network | None) -> Network:
@@ -66,9 +72,7 @@ def fresh_network(recipe: ModelRecipe, sampler: CropSampler, teacher: Network | 
 def trained_network(path: Path, sampler: CropSampler) -> Network:
     if path.suffix.lower() != ".onnx":
         return load_checkpoint(path)[0]
-    spec = declared_spec(path)
-    if not spec or not {"backbone", "yolo"} & set(spec.architecture):
-        raise UsageError(f"training cannot start from {path}, because sar-train did not make it")
+    spec = trainable_spec(path)
     network = Network(spec.architecture, spec.anchors_wh)
     unfold_into(network, read_weights(path), sampler[0].floats())
     return network

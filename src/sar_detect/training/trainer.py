@@ -19,7 +19,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from sar_detect.errors import SarError
+from sar_detect.errors import SarError, UsageError
 from sar_detect.files import write_atomically
 from sar_detect.networks.detector import Network
 from sar_detect.training.batch import Batch, without_margin
@@ -132,6 +132,12 @@ class Trainer:
 
     def restore(self, path: Path) -> dict[str, Any]:
         state = torch.load(path, map_location="cpu", weights_only=True)
+        shapes = {name: tensor.shape for name, tensor in self.network.state_dict().items()}
+        if shapes != {name: tensor.shape for name, tensor in state["network"].items()}:
+            raise UsageError(
+                f"{path} is of another network, so the file in start_from has changed: "
+                "put that back to go on, or choose another --out"
+            )
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         self.progress = Progress(**state["progress"])
