@@ -1,5 +1,6 @@
 """What is particular to the OpenVINO backend: its compiled models, and its choice of precision."""
 
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -75,6 +76,16 @@ def test_one_changed_weight_in_a_compiled_model_is_noticed(path, compiles):
     data = np.fromfile(file, np.uint8)
     data[len(data) // 4] ^= 0x40
     data.tofile(file)
+    assert behaviour(path) == expected and len(compiles) == 2
+
+
+@pytest.mark.parametrize("flipped", [0x01, 0x80])  # another digit, and a byte that is not UTF-8
+def test_a_changed_anchor_in_a_compiled_models_description_is_noticed(path, compiles, flipped):
+    expected = behaviour(path)
+    (file,) = cached_files(path)
+    data = bytearray(file.read_bytes())
+    data[re.compile(rb"\d").search(data, data.rindex(b"anchors")).start()] ^= flipped
+    file.write_bytes(data)
     assert behaviour(path) == expected and len(compiles) == 2
 
 

@@ -19,6 +19,7 @@ from sar_detect.models.digest import model_digest
 from sar_detect.runtime.backends import openvino_int8
 
 _CPU_PROPERTIES = ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
+_SEAL_BYTES = 32
 
 
 class Compiled(NamedTuple):
@@ -30,7 +31,6 @@ class Compiled(NamedTuple):
 
 
 class _Stored(msgspec.Struct):
-    seal: bytes  # of the blob and all that it was made from, so a stale file fails as a damaged one does
     blob: bytes
     metadata: Dict[str, str]  # noqa: UP006 - msgspec evaluates it, on Python 3.8 too
     in_int8: bool
@@ -45,8 +45,9 @@ def compile_once(core: Any, path: Path, config: Mapping[str, Any], make: Callabl
     file = user_cache_path("sar-detect") / "openvino" / f"{name}.msgpack"
     origin = _origin(core, path)
     with suppress(OSError, msgspec.DecodeError, RuntimeError):  # 2024.4 cannot import all that it exports
-        stored = msgspec.msgpack.decode(file.read_bytes(), type=_Stored)
-        if stored.seal == _seal(origin, stored.blob):
+        sealed = memoryview(file.read_bytes())
+        if sealed[:_SEAL_BYTES] == _seal(origin, sealed[_SEAL_BYTES:]):
+            stored = msgspec.msgpack.decode(sealed[_SEAL_BYTES:], type=_Stored)
             model = core.import_model(io.BytesIO(stored.blob), "CPU", config)
             return Compiled(model, stored.metadata, stored.in_int8)
 
@@ -54,9 +55,8 @@ def compile_once(core: Any, path: Path, config: Mapping[str, Any], make: Callabl
     with suppress(OSError, RuntimeError):  # a full disk or a read-only home costs only time
         stream = io.BytesIO()
         compiled.model.export_model(stream)
-        blob = stream.getvalue()
-        stored = _Stored(_seal(origin, blob), blob, dict(compiled.metadata), compiled.in_int8)
-        write_atomically(file, msgspec.msgpack.encode(stored))
+        body = msgspec.msgpack.encode(_Stored(stream.getvalue(), dict(compiled.metadata), compiled.in_int8))
+        write_atomically(file, _seal(origin, body) + body)
     return compiled
 
 
@@ -71,5 +71,8 @@ def _origin(core: Any, path: Path) -> bytes:
     return repr(facts).encode() + Path(openvino_int8.__file__).read_bytes()
 
 
-def _seal(origin: bytes, blob: bytes) -> bytes:
-    return hashlib.sha256(origin + blob).digest()
+def _seal(origin: bytes, body: bytes | memoryview) -> bytes:
+    """It leads the file. It covers what the body was made from, so a stale file fails as damage does."""
+    digest = hashlib.sha256(origin)
+    digest.update(body)
+    return digest.digest()
