@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import math
 import os
@@ -18,6 +17,7 @@ import numpy as np
 from sar_detect.detections import Detections
 from sar_detect.errors import UsageError
 from sar_detect.models.bundle import bundled_model
+from sar_detect.models.digest import model_digest
 from sar_detect.runtime.backends.choice import open_backend
 from sar_detect.runtime.cascade import Cascade, Search
 from sar_detect.runtime.model import Model
@@ -87,7 +87,7 @@ class Detector:
         settings = {
             **asdict(self._preset),
             **self._choices,
-            "models": [hashlib.sha256(path.read_bytes()).hexdigest()[:16] for path in self._paths],
+            "models": [model_digest(path)[:16] for path in self._paths],
             "weights": self._weights,
             "person_px": self._person_px,
         }
