@@ -39,6 +39,12 @@ def test_the_bundled_models_alert_score_is_not_forced_on_other_settings(options,
     assert alert_score(parse("clip.mp4", *options)) == expected
 
 
+def test_an_alert_score_that_tracks_are_not_kept_for_is_refused():
+    with pytest.raises(UsageError, match="lower --min-score too"):
+        with_config(parse("clip.mp4", "--alert-score", 0.1))
+    assert alert_score(with_config(parse("clip.mp4", "--alert-score", 0.1, "--min-score", 0.1))) == 0.1
+
+
 def test_a_find_below_the_alert_score_is_kept_and_counted_but_not_sent(stream, clip):
     search = stream(clip, "--alert-score", 0.99)
     assert search.wait() == 0

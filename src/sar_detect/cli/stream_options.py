@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from sar_detect.cli.detector_options import add_detector_arguments
 from sar_detect.cli.geo_options import add_geo_arguments
 from sar_detect.errors import UsageError
+from sar_detect.runtime.presets import PRESETS
 
 DEFAULT_PRESET = "live"
 BUNDLED_ALERT_SCORE = 0.65
@@ -110,6 +111,12 @@ def with_config(args: argparse.Namespace) -> argparse.Namespace:
         args = argparse.Namespace(**{**vars(configured), **{name: getattr(args, name) for name in given}})
     if not args.source:
         raise UsageError("name a SOURCE, or a --config file that has one")
+    min_score = PRESETS[args.preset].min_score if args.min_score is None else args.min_score
+    if args.alert_score and args.alert_score < min_score:  # such faint tracks are neither kept nor remembered
+        raise UsageError(
+            f"--alert-score {args.alert_score:g} is below the minimum score, {min_score:g}: "
+            "lower --min-score too"
+        )
     return args
 
 
