@@ -74,7 +74,17 @@ def test_a_find_too_weak_for_an_alert_is_counted_once_and_told_in_the_heartbeat(
     assert see(book, track_with(0.2), 2, others=[person]) == [] and book.weaker_finds == 2
     person.evidence = 0.8
     assert see(book, person, 3) == [(1, 1)] and book.weaker_finds == 1
-    assert health_text(Health(None, fps=15, alerts=1, weaker_finds=1)).endswith("15 fps, 1 weaker finds")
+    assert health_text(Health(None, fps=15, alerts=1, weaker_finds=1)).endswith("weaker 1, 15 fps")
+
+
+@pytest.mark.parametrize(
+    ("warning", "notes"),
+    [("no positions", "no positions, weaker 123"), ("no positions 2", "no positions 2, weaker")],
+)
+def test_a_statustext_heartbeat_gives_all_of_the_weaker_finds_number_or_none(warning, notes):
+    sent, health = [], Health(None, (warning,), fps=15, weaker_finds=123)
+    StatusText(SimpleNamespace(send=sent.append)).send_heartbeat(health)
+    assert sent[0].text.rstrip(", ") == f"SAR searching, alerts 0: {notes}"
 
 
 def test_a_second_pass_gives_no_second_alert_but_a_neighbour_does():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import sys
+import textwrap
 import time
 from dataclasses import asdict
 from datetime import datetime, timedelta, timezone
@@ -38,8 +39,11 @@ def alert_text(alert: Alert, if_level: str = "if level") -> str:
 
 
 def health_text(health: Health) -> str:
-    notes = [health.trouble] if health.trouble else [*health.warnings, f"{health.fps:.0f} fps"]
-    notes += [f"{health.weaker_finds} weaker finds"] * bool(health.weaker_finds)
+    """What matters most comes first, since a STATUSTEXT loses the end."""
+    weaker = [f"weaker {health.weaker_finds}"] * bool(health.weaker_finds)
+    notes = (
+        [health.trouble, *weaker] if health.trouble else [*health.warnings, *weaker, f"{health.fps:.0f} fps"]
+    )
     return f"{health.state}, alerts {health.alerts}: {', '.join(notes)}"
 
 
@@ -67,7 +71,9 @@ class StatusText:
         self._send(prefix + text, is_urgent=not is_repeat)
 
     def send_heartbeat(self, health: Health) -> None:
-        self._send(f"SAR {health_text(health)}", is_urgent=not health.searching)
+        # Whole words, since half a number would read as another.
+        text = textwrap.shorten(f"SAR {health_text(health)}", _STATUSTEXT_LENGTH, placeholder="")
+        self._send(text, is_urgent=not health.searching)
 
     def _send(self, text: str, is_urgent: bool) -> None:
         # Ground stations read warnings aloud, and only list the rest.
