@@ -82,6 +82,15 @@ def test_evidence_depends_on_how_long_something_is_seen_and_not_on_the_frame_rat
     assert len(steady.looks) <= fps + 1
 
 
+def test_a_slow_search_trusts_two_sightings_but_a_gap_adds_nothing():
+    (track,), *_ = fly([[], [(500, 500, 0.9)], [(500, 500, 0.9)], [], []], fps=1)[1:]
+    assert track.evidence == pytest.approx(0.9)
+    tracker = Tracker(0.3)
+    tracker.update(boxes((500, 500, 0.9)), None, HD, 30)
+    (track,) = tracker.update(boxes((500, 500, 0.9)), shift(0, 0), HD, 30.05)
+    assert track.evidence < 0.5
+
+
 def test_a_single_look_decides_when_there_will_be_no_other():
     tracker = Tracker(0.3)
     _, (leaving, staying), _ = fly(

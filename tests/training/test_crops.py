@@ -205,12 +205,15 @@ def test_a_thing_is_cut_along_its_own_outline_and_plain_ground_has_none():
 
 
 def test_a_batch_without_its_margins_keeps_labels_on_their_people(oval):
-    batch = CropSampler([oval], model_recipe(batch=64, distil_margin_px=16), {}, [0])[0]
+    batch = CropSampler([oval], model_recipe(batch=256, distil_margin_px=16), {}, [0])[0]
     middle = batch.middle(16)
     assert batch.images.shape[1] == 96 and middle.images.shape[1:] == (64, 64, 3)
     assert middle.regions.shape[1:] == (16, 16) and 10 < len(middle.boxes) <= len(batch.boxes)
     starts, ends = (middle.boxes[:, :2] + sign * middle.boxes[:, 2:] / 2 for sign in (-1, 1))
     assert starts.min() >= 0 and ends.max() <= 64
+    lost = [crop for crop in batch.box_crops.tolist() if crop not in middle.box_crops]
+    assert lost and (batch.regions[lost][:, 4:-4, 4:-4] == PERSON).any()
+    assert not (middle.regions[lost] == PERSON).any()
     for (x, y), crop, start, end in zip(middle.boxes[:, :2], middle.box_crops, starts, ends):
         assert middle.images[crop, int(y), int(x), 0] > 200
         assert middle.regions[crop, int(y) // REGION_STRIDE, int(x) // REGION_STRIDE] == PERSON

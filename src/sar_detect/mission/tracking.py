@@ -15,7 +15,7 @@ from sar_detect.boxes import centres, sizes_px
 from sar_detect.detections import Detections
 from sar_detect.sources.motion import move_points
 
-_FEWEST_LOOKS = 4
+_FEWEST_LOOKS = 2
 # Clutter flickers, and frames that follow closely say much the same. So a run of looks counts fully only
 # when it lasts this long, and the briefest counts for half. More frames a second then add no false alerts.
 _CONVINCING_S, _BRIEFEST_WEIGHT = 1.0, 0.5
@@ -66,7 +66,9 @@ class Tracker:
     ) -> list[Track]:
         """The track of each box. `motion` is the ground's homography since the last update, if known."""
         self._carry(motion, np.array(size_wh), time_s)
-        seconds, self._time_s = max(time_s - self._time_s, 0), time_s
+        seconds, self._time_s = time_s - self._time_s, time_s
+        if seconds > _PATIENCE_S and motion is None:  # a gap, in which nothing was looked at
+            seconds = 0.0
         xy, sizes, scores = centres(detections.xyxy), sizes_px(detections.xyxy), detections.scores
         matches = self._match(xy, np.maximum(sizes, 1), scores)
         for track in set(self.tracks) - set(matches.values()):
@@ -74,7 +76,7 @@ class Tracker:
                 track.looks.insert(0, (0.0, seconds))
                 track.weigh()
             else:  # it will get no more looks, so those that it had must decide
-                track.weigh(fewest_looks=2)
+                track.weigh(fewest_looks=1)
         for index, score in enumerate(scores.tolist()):
             if index not in matches:
                 matches[index] = Track(self.next_number, xy[index], 0, time_s)
