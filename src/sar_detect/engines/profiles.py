@@ -40,9 +40,8 @@ def profiles_for(model: onnx.ModelProto, largest_batch: Shape | None = None) -> 
     if spec:
         stride = max(*spec.strides, 16)
         # A network that enlarges its input gets smaller tiles, or a 4 GB board could not build it.
-        zoom = spec.architecture.get("zoom", 1)
         usual, largest = (
-            (count, height // zoom, width // zoom)
+            (count, height // spec.zoom, width // spec.zoom)
             for count, height, width in (_EXPERT_TILES if spec.role == "expert" else _TILES)
         )
         uses = [_WINDOWS] * (spec.role == "expert") + [(usual, largest)]

@@ -29,6 +29,11 @@ class ModelSpec:
     architecture: dict[str, Any] = field(default_factory=dict)  # lets training start from the exported file
     format_version: int = FORMAT_VERSION
 
+    @property
+    def zoom(self) -> int:
+        """How many times the network enlarges its input."""
+        return self.architecture.get("zoom", 1)
+
     def to_json(self) -> str:
         return json.dumps(asdict(self))
 
@@ -55,7 +60,10 @@ class ModelSpec:
                 person_px = (smallest, largest)
             if fields.get("role") not in ("scout", "expert", None):
                 raise ValueError("the role must be scout, expert or null")
-            return cls(strides, anchors, person_px, fields.get("role"), fields.get("architecture", {}))
+            spec = cls(strides, anchors, person_px, fields.get("role"), dict(fields.get("architecture", {})))
+            if not isinstance(spec.zoom, int) or spec.zoom < 1:
+                raise ValueError("the zoom must be a whole number, 1 or more")
+            return spec
         except (ValueError, TypeError, KeyError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise UsageError(f"the model's description cannot be used: {cause}") from error

@@ -13,7 +13,8 @@ from sar_detect.runtime.heads import AnchorHead, Decoded, ForeignHead
 from sar_detect.runtime.windows import InputSizes
 
 _UNLIMITED = 1 << 16
-# A CPU is quickest on batches that stay in its cache, and a GPU on batches that fill it.
+# A CPU is quickest on batches that stay in its cache, and a GPU on batches that fill it. Short batches
+# also have few lengths, for each of which OpenVINO keeps up to 5 MB of kernels.
 _CPU_BATCH_PIXELS = 8 * 96 * 96
 _GPU_BATCH_PIXELS = 4 * 1024 * 1024
 
@@ -34,6 +35,7 @@ class Model:
         spec = ModelSpec.from_metadata(metadata)
         self.role = spec.role if spec else None
         self.person_px = spec.person_px if spec else None
+        self._zoom = spec.zoom if spec else 1
         self._head = AnchorHead(spec) if spec else ForeignHead(metadata)
 
         if len(tensor.shape) != 4 or 3 not in (tensor.shape[1], tensor.shape[3]):
@@ -52,7 +54,7 @@ class Model:
     def batch_size(self, input_wh: tuple[int, int], wanted: int | None) -> int:
         if isinstance(self._head, ForeignHead) and self._head.has_nms:
             wanted = 1  # such a graph gives no boxes for pictures past the batch that it was traced with
-        pixels = _GPU_BATCH_PIXELS if self.backend.on_gpu else _CPU_BATCH_PIXELS
+        pixels = _GPU_BATCH_PIXELS if self.backend.on_gpu else _CPU_BATCH_PIXELS // self._zoom**2
         return self._fixed_batch or wanted or max(pixels // (input_wh[0] * input_wh[1]), 1)
 
     def find(

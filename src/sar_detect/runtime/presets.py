@@ -31,14 +31,14 @@ class Preset:
     models: tuple[str, ...]  # the bundled ones
     views: tuple[str, ...]  # for experts
     plain_views: tuple[str, ...] = ("1",)  # for other models, where each view costs a whole dense pass
-    min_score: float = 0.4
+    min_score: float = 0.25
     floor: float = 0.05  # weaker boxes are not decoded
     zoom: float = 1.0  # the smallest person searched for is shown this far above the smallest size known
     smallest_px: float = 0.0  # a floor under the default sizes of person; a known height can go below it
     candidate_score: float = 0.03  # the scout's boxes from this score up get an expert's look
-    plausible_score: float = 0.3  # that look's boxes from this score up get the other views and experts
+    plausible_score: float = 0.15  # that look's boxes from this score up get the other views and experts
     window: float = 2.5  # the side of the expert's window on a candidate, in people
-    second_window: float = 3.0  # and of its window on a plausible person
+    second_window: float = 2.5  # and of its window on a plausible person
     screen_weight: float = 0.3  # the first of several experts screens with one view; the others weigh 1
     int8: bool = True  # for calibrated models, where it is faster
     fusion: str = "wbf"
@@ -52,26 +52,24 @@ ALL_MODELS = ("scout", "expert", "expert_large")
 PAPER_VIEWS = ("1", "0.83h", "0.67")  # YOLOv5's, on which the paper builds
 
 PRESETS = {
-    "fast": Preset(ALL_MODELS, ("1",), candidate_score=0.15, plausible_score=0.4),
+    "fast": Preset(ALL_MODELS, ("1",), candidate_score=0.15, plausible_score=0.25, second_window=2),
     # For video, in which each person gets dozens of chances.
     "live": Preset(ALL_MODELS, ("1",), smallest_px=12, candidate_score=0.15, plausible_score=0.2),
-    "balanced": Preset(ALL_MODELS, ("1", "h")),
+    "balanced": Preset(ALL_MODELS, ("1",)),
     "accurate": Preset(
         ALL_MODELS,
         ("1", "h", "1.2", "0.83h"),
         PAPER_VIEWS,
         zoom=1.25,
         candidate_score=0.02,
-        plausible_score=0.15,
-        window=3,
-        second_window=4,
+        plausible_score=0.1,
+        second_window=3,
         int8=False,
     ),
     "paper": Preset(
         ALL_MODELS,
         PAPER_VIEWS,
         PAPER_VIEWS,
-        min_score=0.25,
         floor=0.25,
         frame_px=1536,
         max_boxes=3000,
