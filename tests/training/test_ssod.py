@@ -9,7 +9,7 @@ from PIL import Image
 
 from sar_detect.detections import Detections
 from sar_detect.evaluation.labels import LabelledPhoto
-from sar_detect.training import pseudo_labels
+from sar_detect.training import surveys
 from sar_detect.training.batch import NO_ID
 from sar_detect.training.photo_set import cache_photos, split_photos
 from sar_detect.training.pseudo_labels import certainty, prune, pseudo_label, with_pseudo_labels
@@ -81,8 +81,8 @@ def test_a_blind_teacher_is_pruned_and_does_not_lower_the_scores(red_set, tmp_pa
 
 
 def test_teachers_label_once_until_they_or_the_photos_change(red_set, tmp_path, monkeypatch):
-    opened, detector = [], pseudo_labels.Detector
-    monkeypatch.setattr(pseudo_labels, "Detector", lambda *a, **k: opened.append(a) or detector(*a, **k))
+    opened, detector = [], surveys.Detector
+    monkeypatch.setattr(surveys, "Detector", lambda *a, **k: opened.append(a) or detector(*a, **k))
     teachers = [blob_model(tmp_path / "teacher.onnx")]
     first, again = (pseudo_label(teachers, red_set, SSOD, tmp_path)[0] for _ in range(2))
     assert len(opened) == 1 and len(first.labels.xyxy) == 2
