@@ -72,7 +72,7 @@ models:
     start_from: second_expert
     prune_to: null
     batch: 64
-    epochs: 14
+    epochs: 13
     learning_rate: 0.0007
     backbone_rate_share: 1
     distil: expert_large
