@@ -177,23 +177,39 @@ class Camera(Background):
             self._stop.wait(retry_s)
 
     def _receive(self, container: Any) -> None:
-        """Reading never waits for decoding, so that no backlog can hide in a socket's buffer."""
+        """Reading never waits for decoding, so that no backlog can hide in a socket's buffer.
+
+        Decoding stays on this thread: a new one for each connection would leave its frames' memory behind.
+        """
         stream = video_stream(container)
         packets: SimpleQueue[tuple[av.Packet, float] | None] = SimpleQueue()
         key_frames_s = deque([-1.0], maxlen=1)
-        decoding = threading.Thread(target=self._decode, args=(stream, packets, key_frames_s), daemon=True)
-        decoding.start()
+        failures: list[Exception] = []
+        decoded = threading.Event()
+
+        def read() -> None:
+            try:
+                for packet in container.demux(stream):
+                    if self._stop.is_set() or not packet.size or decoded.is_set():
+                        return
+                    self._packet_s, self._undecoded = self.now_s, self._undecoded + 1
+                    if packet.is_keyframe:
+                        key_frames_s.append(self._packet_s)
+                    packets.put((packet, self._packet_s))
+            except Exception as error:
+                failures.append(error)
+            finally:
+                packets.put(None)
+
+        reading = threading.Thread(target=read, daemon=True)
+        reading.start()
         try:
-            for packet in container.demux(stream):
-                if self._stop.is_set() or not packet.size or not decoding.is_alive():
-                    return
-                self._packet_s, self._undecoded = self.now_s, self._undecoded + 1
-                if packet.is_keyframe:
-                    key_frames_s.append(self._packet_s)
-                packets.put((packet, self._packet_s))
+            self._decode(stream, packets, key_frames_s)
         finally:
-            packets.put(None)
-            decoding.join()
+            decoded.set()
+            reading.join()
+        if failures:
+            raise failures.pop()
 
     def _decode(self, stream: Any, packets: SimpleQueue[Any], key_frames_s: deque[float]) -> None:
         decoder = Decoder(stream, frame_threads=False)
