@@ -54,7 +54,7 @@ class Model:
     def batch_size(self, input_wh: tuple[int, int], wanted: int | None) -> int:
         if isinstance(self._head, ForeignHead) and self._head.has_nms:
             wanted = 1  # such a graph gives no boxes for pictures past the batch that it was traced with
-        pixels = _GPU_BATCH_PIXELS if self.backend.on_gpu else _CPU_BATCH_PIXELS // self._zoom**2
+        pixels = _GPU_BATCH_PIXELS if self.backend.on_gpu else _CPU_BATCH_PIXELS // self._zoom
         return self._fixed_batch or wanted or max(pixels // (input_wh[0] * input_wh[1]), 1)
 
     def find(

@@ -35,7 +35,7 @@ class Preset:
     floor: float = 0.05  # weaker boxes are not decoded
     zoom: float = 1.0  # the smallest person searched for is shown this far above the smallest size known
     smallest_px: float = 0.0  # a floor under the default sizes of person; a known height can go below it
-    candidate_score: float = 0.03  # the scout's boxes from this score up get an expert's look
+    candidate_score: float = 0.04  # the scout's boxes from this score up get an expert's look
     plausible_score: float = 0.15  # that look's boxes from this score up get the other views and experts
     window: float = 2.5  # the side of the expert's window on a candidate, in people
     second_window: float = 2.5  # and of its window on a plausible person
