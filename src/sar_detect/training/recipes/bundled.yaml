@@ -56,7 +56,7 @@ models:
     start_from: teacher
     prune_to: 0.5
     role: expert
-    crop_px: 64  # as its windows are
+    crop_px: 64
     batch: 32
     epochs: 16
     learning_rate: 0.0003
