@@ -21,9 +21,10 @@ from sar_detect.geo.camera import Pose
 from sar_detect.geo.shapes import shapes_in
 from sar_detect.reports import page
 from sar_detect.reports.formats import FORMATS
-from sar_detect.store.folder import Writer, append_action
+from sar_detect.store.actions import Action, append_action
+from sar_detect.store.folder import Writer
 from sar_detect.store.identity import file_id, printable
-from sar_detect.store.records import Action, GapRecord, Input, Run
+from sar_detect.store.records import GapRecord, Input, Run
 from tests.folders import read_records, write
 from tests.geo.scenes import SIZE_WH, lat_lon, pose, searched
 

@@ -185,7 +185,7 @@ def test_a_verdict_survives_a_kill(mission):
 
 def test_ctrl_c_in_the_middle_of_a_verdict_saves_it_and_ends_quietly(mission):
     interrupting = (
-        "import signal, time, _thread, sar_detect.store.folder as v; real = v.append_to_journal\n"
+        "import signal, time, _thread, sar_detect.store.actions as v; real = v.append_to_journal\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job ignores it
         "def late(*a, **k):\n"
         "    _thread.interrupt_main(); time.sleep(1.5); real(*a, **k)\n"

@@ -6,8 +6,9 @@ from sar_detect import Mission
 from sar_detect.cli.main import sar_detect
 from sar_detect.detections import Detections
 from sar_detect.errors import SarError, UsageError
-from sar_detect.store.folder import Writer, append_action
-from sar_detect.store.records import Action, FileRecord, PhotoRecord, Run
+from sar_detect.store.actions import Action, append_action
+from sar_detect.store.folder import Writer
+from sar_detect.store.records import FileRecord, PhotoRecord, Run
 from tests.folders import read_records, unfinished, write
 
 # As the first release wrote them. Every later release must read these very bytes.

@@ -6,7 +6,8 @@ from collections import defaultdict
 from typing import Iterable
 
 from sar_detect.mission.association import WEAK_GATE, Anchors, group
-from sar_detect.mission.finds import Find, FindKey, Observation, Review, Seen, is_reviewers, next_number
+from sar_detect.mission.finds import Find, FindKey, Observation, Seen, is_reviewers, next_number
+from sar_detect.mission.reviews import Review
 from sar_detect.store.records import Alert, FrameRecord, PictureRecord, Sighting
 
 MOST_WEAK_MERGED = 32  # a picture's other weak candidates stay single: in such clutter a fit means nothing

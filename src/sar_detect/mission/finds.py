@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Tuple, Union
+from typing import Tuple, Union
 
 from sar_detect.geo.projection import Position
+from sar_detect.mission.reviews import Opinion, Review, note_of, opinions_of, verdict_of
 from sar_detect.store.records import FrameRecord, Label, PictureRecord, Sighting
 
 Seen = Tuple[PictureRecord, Sighting]
@@ -14,7 +15,6 @@ FindKey = Union[int, str]  # a find's number; a weak candidate has none, and goe
 # Clutter flickers, and frames that follow closely say much the same. So a run of frames counts fully only
 # when it lasts this long, and the briefest counts for half.
 CONVINCING_S, BRIEFEST_WEIGHT = 1.0, 0.5
-_MOST_HOPEFUL_FIRST = ("person", "clue", "unsure", None, "not")
 
 
 def next_number(highest: int, for_reviewer: bool = False) -> int:
@@ -27,16 +27,6 @@ def next_number(highest: int, for_reviewer: bool = False) -> int:
 
 def is_reviewers(number: int) -> bool:
     return number % 1000 >= 900
-
-
-class Review(NamedTuple):
-    """What reviewers have said of an observation."""
-
-    verdict: Label | None = None
-    note: str = ""
-    judged: int = 0  # how many of its sightings the verdict was given on
-    moved_to: int | None = None  # the find in which they put it
-    also: tuple[int, ...] = ()  # the number of a find that they joined to another
 
 
 _UNREVIEWED = Review()
@@ -144,15 +134,19 @@ class Find:
 
     @property
     def verdict(self) -> Label | None:
-        """The most hopeful counts, so a rejected find reopens when it is seen again."""
-        labels = {each.review.verdict for each in self.members}
-        if not all(each.is_judged for each in self.members):
-            labels.add(None)
-        return min(labels, key=_MOST_HOPEFUL_FIRST.index)
+        return verdict_of(self.members)
 
     @property
     def note(self) -> str:
-        return "; ".join(dict.fromkeys(each.review.note for each in self.members if each.review.note))
+        return note_of(self.members)
+
+    @property
+    def opinions(self) -> list[Opinion]:
+        return opinions_of(self.members)
+
+    @property
+    def is_disputed(self) -> bool:
+        return any(each.review.is_disputed for each in self.members)
 
 
 def _prominence(each: Observation) -> tuple:

@@ -9,19 +9,20 @@ from collections import Counter
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterable, Sequence, get_args
+from typing import TYPE_CHECKING, Any, Iterable, Sequence
 
-from sar_detect.errors import SarError, UsageError
+from sar_detect.errors import UsageError
 from sar_detect.mission.catalogue import Catalogue
 from sar_detect.mission.finds import Find, FindKey, Observation, Seen, next_number
 from sar_detect.mission.locating import locate_mark
+from sar_detect.mission.reviewer import Reviewer
 from sar_detect.mission.runs import Runs
 from sar_detect.mission.thinning import Sharing, thin_frame
 from sar_detect.mission.verdicts import Verdicts
-from sar_detect.store.folder import RECORDS_FILE, Replay, append_action, reviewers_lock
+from sar_detect.store.actions import Action
+from sar_detect.store.folder import RECORDS_FILE, Replay
 from sar_detect.store.identity import printable
-from sar_detect.store.pictures import save_pictures, whole_rgb
-from sar_detect.store.records import Action, Alert, Box, FrameRecord, Label, PictureRecord, Record, Sighting
+from sar_detect.store.records import Alert, Box, FrameRecord, Label, PictureRecord, Record
 
 if TYPE_CHECKING:
     from sar_detect.geo.areas import Area
@@ -126,8 +127,7 @@ class Mission:
             self.catalogue.reserve(number)
         self.catalogue.number_the_rest()
         for action in actions:
-            action = action or Action()  # an undo after a damaged line must not take back the one before
-            self.verdicts.apply(action, self._marked(action), self.observation)
+            self.verdicts.apply(action, action and self._marked(action), self.observation)
 
     def take_changes(self) -> tuple[Iterable[str], Iterable[FindKey]]:
         """The keys of the records and finds that have come, changed or gone since the last call."""
@@ -155,7 +155,9 @@ class Mission:
         return self.catalogue.observations.get(sighting_id)
 
     def sighting(self, sighting_id: str) -> Seen:
-        return next(seen for seen in self._observed([sighting_id])[0].seen if seen[1].id == sighting_id)
+        if not (each := self.observation(sighting_id)):
+            raise UsageError("This mission has no such sighting.")
+        return next(seen for seen in each.seen if seen[1].id == sighting_id)
 
     # What a search does. It writes the record afterwards.
 
@@ -175,80 +177,25 @@ class Mission:
             self._withdraw(next(iter(self.records)))
         self.take_changes()
 
-    # What a reviewer does. Each is on the disk when it returns, and covers the whole of a sighting's track.
+    # What a reviewer does. These five act as the reviewer at this computer.
 
     def judge(self, sighting_ids: Sequence[str], verdict: Label | None, note: str = "") -> None:
-        """The sightings are those of one find."""
-        if verdict not in (None, *get_args(Label)) or not isinstance(note, str):
-            raise UsageError(f"A verdict is one of {', '.join(get_args(Label))} or None, and a note is text.")
-        with reviewers_lock(self.folder):
-            self.refresh()
-            every = self._observed(sighting_ids)
-            number = self.verdicts.free_number if any(isinstance(e.key, str) for e in every) else None
-            self._act(every, verdict=verdict, note=note, find=number)
+        self.reviewer().judge(sighting_ids, verdict, note)
 
     def split(self, sighting_id: str) -> None:
-        """It is not what the rest of its find is. The number stays with the part that the find showed."""
-        with reviewers_lock(self.folder):
-            self.refresh()
-            (each,) = self._observed([sighting_id])
-            shown, *others = self.catalogue.finds[each.key].observations
-            if others:
-                self._act(others if each is shown else [each], apart=True, find=self.verdicts.free_number)
+        self.reviewer().split(sighting_id)
 
     def join(self, sighting_id: str, number: int) -> None:
-        """Its whole find is the same thing as find `number`."""
-        with reviewers_lock(self.folder):
-            self.refresh()
-            (each,) = self._observed([sighting_id])
-            if number not in self.catalogue.finds or number == each.key:
-                raise UsageError(f"There is no other find #{number}.")
-            members, target = (self.catalogue.finds[key].members for key in (each.key, number))
-            if len({e.review.verdict == "not" for e in members + target if e.review.verdict}) > 1:
-                raise UsageError("A rejected find cannot join one that is kept. Change its verdict first.")
-            self._act(members, join=True, find=number)
+        self.reviewer().join(sighting_id, number)
 
     def mark(self, record_key: str, box: Box) -> str:
-        """Add a person whom the detector missed, as a find of their own. Returns the sighting's id."""
-        record = self.records.get(record_key)
-        if not (isinstance(record, PictureRecord) and record.width and record.height):
-            raise UsageError("This file has no picture to mark.")
-        ends = (record.width, record.height) * 2
-        left, top, right, bottom = (round(float(min(max(at, 0), end)), 1) for at, end in zip(box, ends))
-        if not (right - left >= 1 and bottom - top >= 1):
-            raise UsageError("The box must lie on the photo.")
-        box = left, top, right, bottom
-        mark = Sighting(box, 1.0, marked=True, id=f"{record.sighting_id(box)}-marked")
-        locate_mark(record, mark)
-        with suppress(SarError):  # so that reports show it once the card has gone
-            save_pictures(self.folder, record, whole_rgb(self.folder, record), [mark])
-        with reviewers_lock(self.folder):
-            self.refresh()
-            action = Action(sightings=[mark.id], verdict="person")
-            if mark.id not in self.catalogue.observations:
-                action.record, action.mark, action.find = record_key, mark, self.verdicts.free_number
-            append_action(self.folder, action)
-            self.refresh()
-        return mark.id
+        return self.reviewer().mark(record_key, box)
 
     def undo(self) -> list[str]:
-        """Take back the last action, and give the sightings that it was about."""
-        with reviewers_lock(self.folder):
-            self.refresh()
-            if last := self.verdicts.last:
-                self._act([], undo=True)
-            return last.sightings if last else []
+        return self.reviewer().undo()
 
-    def _act(self, every: Iterable[Observation], **fields: Any) -> None:
-        ids = [sighting.id for each in every for _, sighting in each.seen]
-        append_action(self.folder, Action(sightings=ids, **fields))
-        self.refresh()
-
-    def _observed(self, sighting_ids: Sequence[str]) -> list[Observation]:
-        every = [self.observation(id_) for id_ in sighting_ids]
-        if not all(every):
-            raise UsageError("This mission has no such sighting.")
-        return list(dict.fromkeys(filter(None, every)))
+    def reviewer(self, name: str | None = None) -> Reviewer:
+        return Reviewer(self, name or self.verdicts.host)
 
     def _marked(self, action: Action) -> Seen | None:
         key = action.record or ""

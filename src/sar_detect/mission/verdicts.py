@@ -6,8 +6,9 @@ from collections import Counter
 from typing import Callable, NamedTuple
 
 from sar_detect.mission.catalogue import Catalogue
-from sar_detect.mission.finds import Observation, Review, Seen, is_reviewers, next_number
-from sar_detect.store.records import Action
+from sar_detect.mission.finds import Observation, Seen, is_reviewers, next_number
+from sar_detect.mission.reviews import HOST, Opinion, Review
+from sar_detect.store.actions import Action
 
 
 class _Done(NamedTuple):
@@ -21,6 +22,8 @@ class Verdicts:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self.marks: dict[Observation, None] = {}
+        self.host = HOST  # the name of the reviewer at this computer
+        self.looked: dict[str, list[str]] = {}  # who has looked through a picture, by its key
         self._catalogue = catalogue
         self._done: list[_Done] = []
         self._highest = 0
@@ -41,7 +44,10 @@ class Verdicts:
             number = next_number(number, for_reviewer=True)
         return number
 
-    def apply(self, action: Action, mark: Seen | None, observe: Callable[[str], Observation | None]) -> None:
+    def apply(
+        self, action: Action | None, mark: Seen | None, observe: Callable[[str], Observation | None]
+    ) -> None:
+        action = action or Action()  # an undo after a damaged line must not take back the one before
         if action.undo:
             return self._undo()
         catalogue, marked = self._catalogue, None
@@ -63,7 +69,9 @@ class Verdicts:
             elif action.apart:
                 review = review._replace(moved_to=number) if action.find else Review(moved_to=number)
             else:
-                review = review._replace(verdict=action.verdict, note=action.note, judged=count)
+                review = review.with_opinion(
+                    Opinion(action.by or self.host, action.verdict, action.note, count)
+                )
                 if number and isinstance(each.key, str):
                     key = number
                 elif action.find and action.find != each.key:  # a weak track that the search then numbered

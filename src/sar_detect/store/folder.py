@@ -16,11 +16,12 @@ from filelock import FileLock, Timeout
 
 from sar_detect.errors import SarError, UsageError
 from sar_detect.files import write_atomically
+from sar_detect.store.actions import VERDICTS_FILE, Action
 from sar_detect.store.journal import Journal, Line, append_to_journal, encode_line
-from sar_detect.store.records import Action, Alert, Move, PictureRecord, Placement, Run, decode_record
+from sar_detect.store.records import Alert, Move, PictureRecord, Placement, Run, decode_record
 
 RECORDS_FILE, RUNS_FILE, MOVES_FILE = "detections.jsonl", "searches.jsonl", "moves.jsonl"
-ALERTS_FILE, VERDICTS_FILE, SETTINGS_FILE = "alerts.jsonl", "verdicts.jsonl", "settings.json"
+ALERTS_FILE, SETTINGS_FILE = "alerts.jsonl", "settings.json"
 _FILES = {Run: RUNS_FILE, Move: MOVES_FILE, Alert: ALERTS_FILE}
 
 
@@ -112,13 +113,3 @@ class Writer:
                 write_atomically(self.folder / SETTINGS_FILE, encode_line(_Settings(line.settings)))
             append_to_journal(path, line, durable, **({"detections": []} if is_searched else {}))
         return path
-
-
-def append_action(folder: Path, action: Action) -> None:
-    """It is on the disk when this returns. Hold `reviewers_lock`."""
-    at = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    append_to_journal(folder / VERDICTS_FILE, action, at=at)
-
-
-def reviewers_lock(folder: Path) -> FileLock:
-    return FileLock(folder / ".verdicts.lock")

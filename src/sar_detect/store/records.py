@@ -237,20 +237,6 @@ class Move(Line):
     path: str
 
 
-class Action(Line, kw_only=True):
-    """One line of verdicts.jsonl: a verdict, a mark, a split, a join, or the undoing of the last."""
-
-    sightings: List[str] = field(default_factory=list)
-    verdict: Optional[Label] = None
-    note: str = ""
-    record: Optional[str] = None  # the key of the record in which `mark` was drawn
-    mark: Optional[Sighting] = None  # a person whom the detector missed
-    apart: bool = False  # the sightings are not what the rest of their find is
-    join: bool = False  # they are what `find` is
-    find: Optional[int] = None  # the number that they have from now on
-    undo: bool = False
-
-
 class Alert(Line, kw_only=True):
     """One line of alerts.jsonl. A later alert with the same number replaces an earlier one."""
 
