@@ -17,25 +17,12 @@ from sar_detect.errors import UsageError
 from sar_detect.runtime.fusion import nms, weighted_boxes_fusion
 from sar_detect.runtime.judging import Judgement
 from sar_detect.runtime.model import Model
+from sar_detect.runtime.outcome import Search
 from sar_detect.runtime.predictors import Predictor
 from sar_detect.runtime.presets import Preset, View
 from sar_detect.runtime.scales import UNDECLARED_PX, SizeRange
 from sar_detect.runtime.seams import unexplained
 from sar_detect.runtime.tasks import Stopwatch, Task, run_tasks
-
-
-@dataclass(frozen=True)
-class Search:
-    """The outcome for one picture."""
-
-    detections: Detections  # best first, and including weak ones below the detector's `min_score`
-    person_px: SizeRange  # the sizes searched
-    shortfall: str | None  # why people may be missing, if a cap on boxes was reached
-    timings_ms: dict[str, float]  # preprocess, inference and fusion
-    model_pixels: tuple[int, ...]  # how many input pixels each model was given
-    fault: str | None = None  # why a person would probably be missed in it: fog, darkness, blur...
-    unseen: np.ndarray | None = None  # a coarse mask of the parts that would not show a person
-    embeddings: np.ndarray | None = None  # the judge's: a row for each box, zero where it was not asked
 
 
 @dataclass
