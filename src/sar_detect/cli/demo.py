@@ -6,7 +6,8 @@ import argparse
 from pathlib import Path
 
 from sar_detect.cli.detector_options import add_detector_arguments
-from sar_detect.cli.run import quoted, search
+from sar_detect.cli.run import search
+from sar_detect.cli.shell import program, quoted
 from sar_detect.errors import UsageError
 
 
@@ -37,5 +38,5 @@ def main(args: argparse.Namespace) -> int:
         "It shows how a search works, not how well the detector does on real ground.\n"
     )
     status = search([str(photo) for photo in flight.photos], args, Locator(), synthetic=True)
-    print(f"\nCheck the finds with: sar-detect review {quoted(args.out)} --area {quoted(flight.area)}")
+    print(f"\nCheck the finds with: {program()} review {quoted(args.out)} --area {quoted(flight.area)}")
     return status
