@@ -20,7 +20,7 @@ from sar_detect.cli.main import sar_detect
 from sar_detect.review.app import create_app
 from sar_detect.runtime.cascade import Cascade
 from sar_detect.runtime.workers import WORKERS
-from sar_detect.search import files
+from sar_detect.search import files, photos
 from sar_detect.search.pipeline import Pipeline
 from sar_detect.sources.photos import decode_photo, read_photo
 from sar_detect.store.pictures import _photo, find_picture, whole_rgb
@@ -307,13 +307,13 @@ def test_a_photo_that_exhausts_memory_does_not_stop_the_rest(run, card, monkeypa
 def test_only_a_few_photos_are_ever_in_memory(run, card, monkeypatch):
     decoded, most = [], []
 
-    def watched(data, path, real=files.decode_photo):
+    def watched(data, path, real=decode_photo):
         rgb = real(data, path).copy()
         decoded.append(weakref.ref(rgb))
         most.append(sum(each() is not None for each in decoded))
         return rgb
 
-    monkeypatch.setattr(files, "decode_photo", watched)
+    monkeypatch.setattr(photos, "decode_photo", watched)
     for seed in range(30):
         photo(card / f"{seed}.jpg", seed, model="FLIR" if seed % 3 == 0 else "FC220")
     run("card")

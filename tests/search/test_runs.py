@@ -141,7 +141,7 @@ def test_a_mark_keeps_its_place_and_picture_and_renumbers_nothing(command, table
 
 def test_a_mark_on_a_photo_that_failed_outlasts_further_failures_and_its_search(command):
     photo("card/a.jpg", 0, [])
-    for stage in "sar_detect.runtime.cascade.Cascade.search", "sar_detect.search.files.read_photo_bytes":
+    for stage in "sar_detect.runtime.cascade.Cascade.search", "sar_detect.search.photos.read_photo_bytes":
         with mock.patch(stage, side_effect=MemoryError):
             assert command("run", "card", *FOV) == 1
         mission = Mission("results")

@@ -17,7 +17,7 @@ from sar_detect.errors import SarError, UsageError
 
 if TYPE_CHECKING:
     from sar_detect.mission.locating import Locator
-    from sar_detect.search.files import Tally
+    from sar_detect.search.ledger import Tally
     from sar_detect.sources.discovery import Inputs
 
 _MOST_NAMES = 3
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "inputs",
         nargs="*",
         metavar="INPUT",
-        help="photos, videos, folders or globs; none, to correct all positions in --out",
+        help="photos, videos, GeoTIFF mosaics, folders or globs; none, to correct all positions in --out",
     )
     parser.add_argument(
         "--out",
@@ -68,7 +68,7 @@ def search(
     from sar_detect.search.files import FileSearch, find_inputs
     from sar_detect.sources.discovery import Inputs
     from sar_detect.store.folder import RECORDS_FILE, Writer
-    from sar_detect.store.records import FrameRecord, PictureRecord, Placement
+    from sar_detect.store.records import PictureRecord, Placement
 
     if not names and not ((reset or locator.placement != Placement()) and (args.out / RECORDS_FILE).exists()):
         raise UsageError("name an INPUT to search, or give position options and the --out folder to correct")
@@ -86,7 +86,7 @@ def search(
                 for record in run.search(names, inputs, detector, again, **settings):
                     detections += len(record.detections) if isinstance(record, PictureRecord) else 0
                     failures += record.status == "failed"
-                    at = f", video at {record.time_s:.0f} s" if isinstance(record, FrameRecord) else ""
+                    at = run.tally.within and f", {run.tally.within}"
                     progress.set_postfix_str(f"{detections} sightings, {failures} failed{at}", refresh=False)
                     progress.update(run.tally.files - progress.n)
         except OSError as error:
@@ -105,6 +105,7 @@ def _notes(tally: Tally, inputs: Inputs) -> Iterator[str]:
     for title, paths in (
         ("Done by an earlier run", tally.known),
         ("Hidden, so left out", inputs.hidden),
+        ("Elevation models, so not searched (see --dem)", inputs.elevations),
         ("Elevation tiles that cover NONE of the flight", tally.unused_tiles),
     ):
         most = len(paths) if paths is tally.unused_tiles else _MOST_NAMES

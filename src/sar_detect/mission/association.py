@@ -111,8 +111,8 @@ def group(free: Iterable[Observation], fixed: Iterable[list[Observation]]) -> li
         sightings = [each.shown[1] for each in new]
 
         def is_apart_in_time(index: int, key: FindKey, new: list[Observation] = new) -> bool:
-            pictures = {id(record) for record, _ in new[index].seen}
-            return pictures.isdisjoint(id(record) for each in groups[int(key)] for record, _ in each.seen)
+            views = {record.view for record, _ in new[index].seen}
+            return views.isdisjoint(record.view for each in groups[int(key)] for record, _ in each.seen)
 
         keys = []
         for each, key in zip(new, anchors.match(sightings, is_apart_in_time)):

@@ -8,7 +8,7 @@ from typing import Iterable
 from sar_detect.mission.association import WEAK_GATE, Anchors, group
 from sar_detect.mission.finds import Find, FindKey, Observation, Seen, is_reviewers, next_number
 from sar_detect.mission.reviews import Review
-from sar_detect.store.records import Alert, FrameRecord, PictureRecord, Sighting
+from sar_detect.store.records import Alert, FrameRecord, PictureRecord, Sighting, WindowRecord
 
 MOST_WEAK_MERGED = 32  # a picture's other weak candidates stay single: in such clutter a fit means nothing
 _SETTLING_FRAMES = 300  # after so many, a track stays in its find: finding its best place takes too long
@@ -75,7 +75,10 @@ class Catalogue:
                 self.move(each, next_number(self.highest))
             present.add(each.group)
         new = [(each, sighting) for each, sighting in seen if each in self._unnumbered]
-        matches = anchors.match([s for _, s in new], lambda _, key: key not in present and key in self.finds)
+        matches = anchors.match(
+            [sighting for _, sighting in new],
+            lambda _, key: key not in present and self._may_join(record, key),
+        )
         for (each, _), key in zip(new, matches):
             # What best fits a part that was split off starts a find, for the reviewer to place.
             is_ours = key and any(member.group == key for member in self.finds[key].members)
@@ -215,9 +218,16 @@ class Catalogue:
 
     def _merge_weak(self, new: list[Observation]) -> None:
         sightings = [each.seen[0][1] for each in new]
-        for each, key in zip(new, self._weak_anchors.match(sightings, lambda _, key: key in self.finds)):
+        matches = self._weak_anchors.match(sightings, lambda at, key: self._may_join(new[at].seen[0][0], key))
+        for each, key in zip(new, matches):
             self.move(each, key or each.group)
         self._weak_anchors.note([each.group for each in new], sightings)
+
+    def _may_join(self, record: PictureRecord, key: FindKey) -> bool:
+        """The windows of one mosaic are one view, in which each thing is seen once."""
+        if key not in self.finds or not isinstance(record, WindowRecord):
+            return key in self.finds
+        return all(each.seen[0][0].view != record.view for each in self.finds[key].members)
 
     def _build_anchors(self) -> Anchors:
         self._anchors = Anchors()

@@ -8,7 +8,7 @@ import os
 import re
 from functools import lru_cache
 from pathlib import Path
-from typing import Sequence
+from typing import Callable, Sequence
 
 import numpy as np
 import shapely
@@ -23,12 +23,13 @@ from sar_detect.geo.terrain import Terrain, relief_around
 from sar_detect.sources.photos import read_photo_size
 from sar_detect.sources.tags import Tags, read_tags
 from sar_detect.store.identity import file_id, printable, stored_path
-from sar_detect.store.records import PictureRecord, Placement, Sighting
+from sar_detect.store.records import PictureRecord, Placement, Sighting, WindowRecord
 
 # The errors of angles that a person reads off a screen and gives for a whole flight.
 _GIVEN_PITCH_SIGMA_DEG = 2.0
 _GIVEN_HEADING_SIGMA_DEG = 10.0
 _TOO_NEAR = "too near the ground for the sizes that were searched (see --again and --person-px)"
+_NO_GRID = "the mosaic does not say where on Earth it is; export it in UTM or WGS 84"
 _BY_PLACEMENT = re.compile(r"(^|; )(too (far from|near) the ground|\d+% of the picture is sky,)[^;]*")
 
 
@@ -101,6 +102,8 @@ class Locator:
 
         Returns the share of the picture that is too far or near to show a person; any makes it "partial".
         """
+        if isinstance(record, WindowRecord):
+            return locate_window(record)
         pose = tags.pose if tags else record.tagged_pose
         if tags:
             record.lens = tags.lens
@@ -116,7 +119,7 @@ class Locator:
         projection = self.projection(pose, record.lens, (record.width, record.height))
         if projection.ground and not projection.problem:
             record.ground = "terrain" if projection.is_on_terrain else "level"
-        _place(record.sightings, projection)
+        _place(record.sightings, projection.locate)
         unseen = record.unseen.cells if record.unseen else None
         if record.reason if unseen is None else unseen.all():
             return 0.0
@@ -126,10 +129,7 @@ class Locator:
         footprint = projection.footprint(
             record.person_px[0] if record.person_px else SMALLEST_PERSON_PX, unseen
         )
-        if footprint.outline is not None:
-            # Plain rounding could make the outline cross itself.
-            outline = shapely.set_precision(footprint.outline, 1e-7)
-            record.footprint = shapely.to_wkt(outline, rounding_precision=7)
+        record.footprint = _as_wkt(footprint.outline)
         if footprint.too_far == 1:
             record.add_fault("too far from the ground to show a person")
         elif footprint.too_far:
@@ -139,8 +139,11 @@ class Locator:
 
     def place(self, record: PictureRecord, sightings: Sequence[Sighting]) -> None:
         """Give positions to more boxes on a record that has been located."""
-        if sightings and record.width and record.height:
-            _place(sightings, self.projection(record.tagged_pose, record.lens, (record.width, record.height)))
+        if isinstance(record, WindowRecord):
+            _place_on_grid(sightings, record)
+        elif sightings and record.width and record.height:
+            size_wh = record.width, record.height
+            _place(sightings, self.projection(record.tagged_pose, record.lens, size_wh).locate)
 
     def projection(self, pose: Pose, lens: Lens | None, size_wh: tuple[int, int]) -> Projection:
         pose, given = self._overruled(pose), self.placement
@@ -178,6 +181,28 @@ def locator_for(placement: Placement) -> Locator:
     return locator
 
 
+def locate_window(record: WindowRecord) -> float:
+    """By the mosaic's own grid, which no option overrules. Returns what `Locator.locate` does."""
+    _place_on_grid(record.sightings, record)
+    grid, record.footprint = record.grid, None
+    if not (grid and record.was_searched):
+        return 0.0
+    record.ground = "terrain"
+    smallest, largest = record.person_px or (SMALLEST_PERSON_PX, math.inf)
+    if grid.person_px < SMALLEST_PERSON_PX:
+        fault = f"too coarse to show a person: a pixel is {100 * grid.pixel_m:,.0f} cm of ground"
+    elif not smallest <= grid.person_px <= largest:
+        fault = f"a person is about {grid.person_px:.0f} px here, outside the sizes that were searched"
+    else:
+        if record.unseen or not record.reason:
+            masks = [mask.cells for mask in (record.blank, record.unseen) if mask]
+            own = np.divide(record.own, (record.width or 1, record.height or 1) * 2)
+            record.footprint = _as_wkt(grid.footprint(own, masks))
+        return 0.0
+    record.add_fault(None if fault in (record.reason or "") else fault)
+    return 1.0
+
+
 def locate_mark(record: PictureRecord, mark: Sighting) -> None:
     """As its picture is placed now."""
     try:
@@ -201,9 +226,20 @@ def _tiles_in(path: Path) -> list[Path]:
     return [match for match in matches if match.suffix.lower() in (".tif", ".tiff")] or [path]
 
 
-def _place(sightings: Sequence[Sighting], projection: Projection) -> None:
+def _as_wkt(outline: shapely.Geometry | None) -> str | None:
+    # Plain rounding could make the outline cross itself.
+    return shapely.to_wkt(shapely.set_precision(outline, 1e-7), rounding_precision=7)
+
+
+def _place_on_grid(sightings: Sequence[Sighting], record: WindowRecord) -> None:
+    grid, size_wh = record.grid, (record.width or 1, record.height or 1)
+    if sightings:
+        _place(sightings, lambda xy: grid.locate(xy / size_wh) if grid else [_NO_GRID] * len(xy))
+
+
+def _place(sightings: Sequence[Sighting], locate: Callable[[np.ndarray], Sequence[Position | str]]) -> None:
     xy = centres(np.array([sighting.box for sighting in sightings], float).reshape(-1, 4))
-    for each, position in zip(sightings, projection.locate(xy)):
+    for each, position in zip(sightings, locate(xy)):
         if isinstance(position, str):
             each.lat = each.lon = each.error_m = each.spread_m = None
             each.on_terrain, each.no_position = False, position

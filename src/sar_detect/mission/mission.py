@@ -121,7 +121,7 @@ class Mission:
         moves = {move.id: move.path for move in replay.moves.read() if move}
         self._paths.update(moves)
         for record in self.records.values() if moves else ():
-            record.path = moves.get(record.id, record.path)
+            record.path = moves.get(record.file_id, record.path)
         replay.refuse_if_too_new()
         for number in replay.damaged_numbers():
             self.catalogue.reserve(number)
@@ -215,7 +215,7 @@ class Mission:
                 self._successors[withdrawn] = key
         self._successors.pop(key, None)
         self.runs.settle(record)
-        record.path = self._paths.get(record.id, record.path)
+        record.path = self._paths.get(record.file_id, record.path)
         if isinstance(record, PictureRecord):
             self._thin(record)
         record = self._replace(self.records[key], record) if key in self.records else record

@@ -12,13 +12,26 @@ from sar_detect.mission.finds import Find
 from sar_detect.mission.mission import Mission
 from sar_detect.store.identity import printable
 from sar_detect.store.pictures import FINDS_FOLDER
-from sar_detect.store.records import FileRecord, FrameRecord, GapRecord, PhotoRecord, Placement, Status
+from sar_detect.store.records import (
+    FileRecord,
+    FrameRecord,
+    GapRecord,
+    PhotoRecord,
+    Placement,
+    Status,
+    WindowRecord,
+)
 
 _STATUS_WORDS: dict[Status, str] = {
     "searched": "searched",
     "partial": "partly searched",
     "skipped": "left out as copies or RAW files",
     "failed": "NOT searched",
+}
+_KINDS = {
+    "Files": (PhotoRecord, FileRecord),
+    "Mosaic windows": (WindowRecord,),
+    "Video frames": (FrameRecord, GapRecord),
 }
 _MOST_FAULTS, _MOST_FINDS = 20, 8
 
@@ -40,7 +53,7 @@ def summarise(mission: Mission, notes: Sequence[str] = ()) -> str:
 
 
 def _counts(mission: Mission) -> Iterator[str]:
-    for title, kinds in (("Files", (PhotoRecord, FileRecord)), ("Video frames", (FrameRecord, GapRecord))):
+    for title, kinds in _KINDS.items():
         counts = {
             words: sum(mission.counts[k, status] for k in kinds) for status, words in _STATUS_WORDS.items()
         }
@@ -105,6 +118,7 @@ def _describe(find: Find) -> str:
     where = f"{place.lat:.6f}, {place.lon:.6f} within {place.error_m:g} m" if place else "no position"
     record, _ = find.shown
     when = f" at {record.time_s:.1f} s" if isinstance(record, FrameRecord) else ""
+    when = f" {record.part}" if isinstance(record, WindowRecord) else when
     again = f", seen {len(find.sightings)} times" if len(find.sightings) > 1 else ""
     verdict = f": {find.verdict}" if find.verdict else ""
     return f"  #{find.number:<3} {find.score:.2f}  {where}  {record.source}{when}{again}{verdict}"

@@ -44,6 +44,8 @@ class Capture:
     rgb: np.ndarray | None = None
     tags: Tags = Tags()  # noqa: RUF009  (it is immutable)
     extra_person_px: tuple[float, float] | None = None
+    sizes_are_known: bool = False  # so `extra_person_px` replaces the default sizes
+    keeps: Callable[[Sighting], bool] | None = None  # for a picture that leaves some things to its neighbours
     fault: str | None = None  # why it scans no ground, whatever the detector makes of it
     motion: np.ndarray | None = None  # the ground's, since the frame before
     earlier: PictureRecord | None = None  # what an earlier run made of it
@@ -129,6 +131,9 @@ class Pipeline:
             sightings, () if search.embeddings is None else pack(search.embeddings)
         ):
             sighting.embedding = embedding or None
+        if capture.keeps:
+            record.detections = list(filter(capture.keeps, record.detections))
+            record.weak = list(filter(capture.keeps, record.weak))
         if capture.earlier:
             _keep_earlier(record, capture.earlier)
         if isinstance(record, FrameRecord):

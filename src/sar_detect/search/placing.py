@@ -16,7 +16,7 @@ from sar_detect.geo.terrain import Terrain, relief_around
 from sar_detect.mission.locating import Locator, locator_for
 from sar_detect.mission.mission import Mission
 from sar_detect.sources.tags import Tags
-from sar_detect.store.records import PictureRecord, Placement
+from sar_detect.store.records import PictureRecord, Placement, WindowRecord
 
 _SAME_TAKEOFF_M = 3.0  # altitude less height varies this much within one flight
 _WEATHER_M_AN_HOUR = 4.0  # half a hectopascal
@@ -33,9 +33,11 @@ def place_anew(
 
     `named` has the keys of a run's pictures, with their tags if those were read again. They take the run's
     options over their earlier ones. The folder's other pictures take only an elevation model that they lack.
+    A mosaic's windows take nothing: their grid places them.
     """
     given, wanted = locator.placement, {}
-    for record in mission.pictures:
+    pictures = [record for record in mission.pictures if not isinstance(record, WindowRecord)]
+    for record in pictures:
         placement = record.placement
         if record.key in named:
             placement = given if reset else _overlaid(record, given)
@@ -43,8 +45,8 @@ def place_anew(
             placement = replace(placement, dem=given.dem, dem_datum=given.dem_datum)
         wanted[record.key] = placement
     if given.takeoff:
-        wanted.update(_by_flight(mission, wanted, named, locator))
-    for record in mission.pictures:
+        wanted.update(_by_flight(pictures, wanted, named, locator))
+    for record in pictures:
         placement, tags = wanted[record.key], named.get(record.key)
         has_new_tags = tags is not None and (tags.pose, tags.lens) != (record.tagged_pose, record.lens)
         if placement != record.placement or has_new_tags:
@@ -92,14 +94,17 @@ def _overlaid(record: PictureRecord, given: Placement) -> Placement:
 
 
 def _by_flight(
-    mission: Mission, wanted: Mapping[str, Placement], named: Mapping[str, object], locator: Locator
+    pictures: list[PictureRecord],
+    wanted: Mapping[str, Placement],
+    named: Mapping[str, object],
+    locator: Locator,
 ) -> dict[str, Placement]:
     """One take-off may be given for flights that had several. Altitudes tell how much higher each began.
 
     It belongs to the flight whose altitude at take-off is the model's height there, or else to the first.
     """
     flown = defaultdict(list)  # the hour, the altitude at take-off and the key, by datum
-    for record in mission.pictures:
+    for record in pictures:
         pose = record.tagged_pose
         is_given = wanted[record.key].takeoff == locator.placement.takeoff
         if is_given and pose.altitude_m is not None and pose.height_m is not None:

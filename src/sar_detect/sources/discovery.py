@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Callable, Iterable
 
 from sar_detect.errors import UsageError
+from sar_detect.sources.mosaics import kind_of_map
 from sar_detect.sources.photos import PHOTO_SUFFIXES, RAW_SUFFIXES
 
 VIDEO_SUFFIXES = frozenset(
@@ -40,6 +41,8 @@ class Inputs:
 
     photos: list[Path] = field(default_factory=list)
     videos: list[Path] = field(default_factory=list)
+    mosaics: list[Path] = field(default_factory=list)  # among `photos` until `sort_out_maps`
+    elevations: list[Path] = field(default_factory=list)  # likewise
     raws: list[Path] = field(default_factory=list)
     hidden: list[Path] = field(default_factory=list)  # files and whole folders
     others: list[Path] = field(default_factory=list)
@@ -48,7 +51,14 @@ class Inputs:
 
     @property
     def to_search(self) -> list[Path]:
-        return [*self.unreadable, *self.photos, *self.raws, *self.videos]
+        return [*self.unreadable, *self.photos, *self.raws, *self.mosaics, *self.videos]
+
+    def sort_out_maps(self) -> None:
+        """Take from the photos those TIFF files that have a grid."""
+        photos, self.photos = self.photos, []
+        lists = {"mosaic": self.mosaics, "elevation": self.elevations, None: self.photos}
+        for path in photos:
+            lists[kind_of_map(path)].append(path)
 
 
 def find_photos(inputs: Iterable[str | os.PathLike[str]]) -> list[Path]:

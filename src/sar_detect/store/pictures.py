@@ -16,7 +16,15 @@ from sar_detect.errors import SarError
 from sar_detect.runtime.windows import padded_square
 from sar_detect.sources.photos import PhotoError, decode_photo, read_photo_bytes
 from sar_detect.store.identity import content_id, file_id, note_input, printable, stored_path
-from sar_detect.store.records import Box, FrameRecord, GapRecord, PictureRecord, Record, Sighting
+from sar_detect.store.records import (
+    Box,
+    FrameRecord,
+    GapRecord,
+    PictureRecord,
+    Record,
+    Sighting,
+    WindowRecord,
+)
 
 FINDS_FOLDER = "finds"
 FRAMES_FOLDER = "frames"
@@ -109,11 +117,11 @@ def whole_rgb(folder: Path, record: Record) -> np.ndarray:
         raise SarError("This frame of video was not kept whole")
     path = stored_path(record.path or record.source)
     try:
-        return (
-            _frame(path, record.id, record.time_s)
-            if isinstance(record, FrameRecord)
-            else _photo(path, record.id)
-        )
+        if isinstance(record, FrameRecord):
+            return _frame(path, record.id, record.time_s)
+        if isinstance(record, WindowRecord):
+            return _window(path, record.file_id, record.rect, (record.width or 1, record.height or 1))
+        return _photo(path, record.id)
     except SarError as error:  # it names the file, and is shown on a page
         raise SarError(printable(str(error))) from None
 
@@ -144,6 +152,20 @@ def _photo(path: Path, record_id: str) -> np.ndarray:
 def _frame(path: Path, record_id: str, time_s: float) -> np.ndarray:
     from sar_detect.sources.video import read_frame  # a review of photos need not load the decoder
 
-    if not path.is_file() or file_id(path) != record_id:
-        raise SarError(f"{path} is gone, or is now another video. {_IF_MOVED}")
+    _check_is_same(path, record_id, "video")
     return read_frame(path, time_s)
+
+
+@lru_cache(maxsize=2)
+def _window(path: Path, id_: str, rect: tuple[int, int, int, int], size_wh: tuple[int, int]) -> np.ndarray:
+    from sar_detect.sources.mosaics import Mosaic
+
+    _check_is_same(path, id_, "mosaic")
+    with Mosaic(path) as mosaic:
+        pixels = mosaic.read(rect, size_wh)
+    return pixels.rgb if pixels else np.zeros((*size_wh[::-1], 3), np.uint8)
+
+
+def _check_is_same(path: Path, id_: str, noun: str) -> None:
+    if not path.is_file() or file_id(path) != id_:
+        raise SarError(f"{path} is gone, or is now another {noun}. {_IF_MOVED}")

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from sar_detect.detections import Detections
 from sar_detect.geo.camera import Datum, Lens, Pose
+from sar_detect.geo.grid import Grid
 from sar_detect.store.journal import Line
 
 Status = Literal["searched", "partial", "skipped", "failed"]
@@ -95,6 +96,11 @@ class Record(Line, kw_only=True, tag_field="kind"):
         return self.id or self.source
 
     @property
+    def file_id(self) -> str:
+        """What all the records of one file share."""
+        return self.id
+
+    @property
     def sightings(self) -> List[Sighting]:
         return []
 
@@ -151,6 +157,16 @@ class PictureRecord(Record, kw_only=True):
     def tagged_pose(self) -> Pose:
         return self.tagged or self.aircraft or Pose()
 
+    @property
+    def place(self) -> Optional[Tuple[float, float]]:
+        """The latitude and longitude at which a map shows the picture itself."""
+        return self.aircraft.fix if self.aircraft else None
+
+    @property
+    def view(self) -> str:
+        """Two sightings in one view are two things."""
+        return self.key
+
     def sighting_id(self, box: Box) -> str:
         return "{}-{:.0f}-{:.0f}-{:.0f}-{:.0f}".format(self.key, *box)
 
@@ -186,6 +202,32 @@ class FrameRecord(PictureRecord, kw_only=True, tag="frame"):
         return f"{self.id or self.source}-f{self.frame}"
 
 
+class WindowRecord(PictureRecord, kw_only=True, tag="window"):
+    """A part of an orthomosaic. Its id is the file's, then a dash and its corner."""
+
+    rect: Tuple[int, int, int, int]  # in the mosaic's pixels, of which the picture may be a resized copy
+    own: Box  # the part of the picture that it answers for; its neighbours have the rest
+    grid: Optional[Grid] = None  # absent if the file does not say where on Earth it is
+    blank: Optional[Mask] = None  # where the file holds no picture
+
+    @property
+    def file_id(self) -> str:
+        return self.id.partition("-")[0]
+
+    @property
+    def place(self) -> Optional[Tuple[float, float]]:
+        return self.grid.middle if self.grid else None
+
+    @property
+    def view(self) -> str:
+        return self.file_id
+
+    @property
+    def part(self) -> str:
+        """Words that follow the file's name."""
+        return "from pixel {}, {}".format(*self.rect[:2])
+
+
 class _Head(Struct):
     kind: Optional[str] = None
     frame: Optional[int] = None
@@ -195,7 +237,7 @@ class _Head(Struct):
     aircraft: Any = None
 
 
-_RECORDS = msgspec.json.Decoder(Union[FileRecord, GapRecord, PhotoRecord, FrameRecord])
+_RECORDS = msgspec.json.Decoder(Union[FileRecord, GapRecord, PhotoRecord, FrameRecord, WindowRecord])
 
 
 def decode_record(text: bytes, first_placement: Placement) -> Record:

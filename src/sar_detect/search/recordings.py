@@ -1,0 +1,65 @@
+"""The search of a recorded video."""
+
+from __future__ import annotations
+
+from itertools import islice
+from pathlib import Path
+from typing import Iterator
+
+from sar_detect.search.ledger import Ledger
+from sar_detect.search.parts import Parts, search_in_parts
+from sar_detect.search.pipeline import Capture, Pipeline, frame_capture, frame_tags, gap_record
+from sar_detect.sources.thermal import THERMAL, has_thermal_name
+from sar_detect.store.records import FrameRecord, Record
+
+
+def search_recording(ledger: Ledger, path: Path) -> Iterator[Record]:
+    if has_thermal_name(path):
+        yield ledger.leave(path, "failed", THERMAL)
+    else:
+        yield from search_in_parts(ledger, path, "video", _search_frames)
+
+
+def _search_frames(parts: Parts) -> Iterator[Record]:
+    from sar_detect.sources.freeze import FreezeWatch  # a card without video need not load the decoder
+    from sar_detect.sources.subtitles import telemetry_beside
+    from sar_detect.sources.telemetry import Telemetry
+    from sar_detect.sources.video import Video, sample_frames
+
+    ledger, path, video = parts.ledger, parts.path, parts.file
+    done = {record.frame: record for record in parts.done if isinstance(record, FrameRecord)}
+    subtitles = telemetry_beside(path)
+    tags_at = (subtitles or Telemetry("pressure")).tags_at
+    if done and subtitles:  # they may have come late
+        with Video(path) as file:
+            for first in islice(file.read(), 1):
+                ledger.named.update({r.key: frame_tags(r, first, tags_at) for r in done.values()})
+    if parts.is_finished:
+        yield parts.pass_over()
+        return
+    pipeline = Pipeline(ledger.detector, ledger.locator)
+    pipeline.tracker.next_number += max((s.track or 0 for r in done.values() for s in r.sightings), default=0)
+
+    def load(capture: Capture) -> None:
+        frame, record = capture.origin, capture.record
+        capture.earlier = ledger.mission.whole(done[frame.number]) if frame.number in done else None
+        if isinstance(record, FrameRecord) and (ledger.again or not capture.earlier):
+            capture.tags = frame_tags(record, frame, tags_at)
+            pipeline.prepare(capture, frame.rgb, None, ledger.sizer(capture))
+
+    def records(file: Video) -> Iterator[Record]:
+        freeze = FreezeWatch(lambda time_s: tags_at(time_s, (1, 1)).pose)
+        captures = (frame_capture(video, *each) for each in sample_frames(map(freeze.mark, file.read())))
+        last: Record | None = None  # each waits for the next, since the last takes the tracks' conclusion
+        for capture, result in pipeline.search_every(captures, load, ledger.mission.folder):
+            ledger.tally.within = f"video at {capture.origin.time_s:.0f} s"
+            if result and (result.record.was_searched or not capture.earlier):
+                yield from [last] if last else []
+                last = result.record
+        if isinstance(last, FrameRecord):
+            pipeline.conclude(last)
+            yield last
+        yield from (gap_record(video, gap) for gap in file.gaps + freeze.take_gaps(has_ended=True))
+
+    with Video(path) as file:
+        yield from parts.write(records(file))

@@ -1,0 +1,107 @@
+"""The bands and masks of a GeoTIFF as one RGB uint8 picture, and the ground that it leaves blank."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple, Sequence
+
+import cv2
+import numpy as np
+
+from sar_detect.errors import SarError
+
+_CELL_PX = 8
+_LEAST_PATCH = np.ones((9, 9), np.uint8)  # in cells: a smaller patch of "no data" is shadow, or dark clothes
+_WHITE, _MID_GREY, _LEAST_GAMMA = 235, 0.4, 0.45
+
+
+class Pixels(NamedTuple):
+    rgb: np.ndarray
+    blank: np.ndarray  # a coarse mask over it, of where the file holds no picture
+
+
+class Bands:
+    """Of an open rasterio dataset, which only one thread at a time may `read`."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        kinds = [kind.name for kind in file.colorinterp]
+        names = [(name or "").lower() for name in file.descriptions]
+        self._alpha = kinds.index("alpha", 1) + 1 if "alpha" in kinds[1:] else None
+        others = [band for band in file.indexes if band != self._alpha]
+        self._colours = others[:3] if len(others) >= 3 else others[:1]
+        for labels in kinds, names:  # multispectral cameras put blue first
+            if {"red", "green", "blue"} <= set(labels):
+                self._colours = [labels.index(colour) + 1 for colour in ("red", "green", "blue")]
+        self._has_mask = [flag.name for flag in file.mask_flag_enums[0]] == ["per_dataset"]
+        self._palette = None
+        if kinds[0] == "palette":
+            self._palette = np.array([colour[:3] for colour in file.colormap(1).values()], np.uint8)
+        self.may_be_measurements = len(others) < 3 and file.dtypes[0] != "uint8" and self._palette is None
+
+    def read(
+        self, rect: Sequence[int], size_wh: tuple[int, int]
+    ) -> tuple[np.ndarray, np.ndarray | None] | None:
+        """The colours' planes, and any mask that the file keeps apart from them. None if that hides all."""
+        from rasterio.enums import Resampling
+
+        file, mask = self._file, None
+        where = {"window": (rect[1::2], rect[::2]), "out_shape": size_wh[::-1]}
+        try:
+            if self._has_mask or self._alpha:
+                mask = file.read_masks(1, **where) if self._has_mask else file.read(self._alpha, **where)
+                if not mask.any():
+                    return None
+            is_shrunk = size_wh[0] < rect[2] - rect[0] or size_wh[1] < rect[3] - rect[1]
+            method = "nearest" if self._palette is not None else "average" if is_shrunk else "bilinear"
+            return file.read(self._colours, **where, resampling=Resampling[method]), mask
+        except OSError:
+            raise SarError("this part of the file is damaged or missing") from None
+
+    def to_pixels(self, planes: np.ndarray, mask: np.ndarray | None, fill: Sequence[int]) -> Pixels | None:
+        # Many mosaics have a black surround, and do not declare it.
+        nodata = 0 if self._file.nodata is None and self._palette is None else self._file.nodata
+        is_void = np.logical_and.reduce(planes == nodata)
+        if planes.dtype.kind == "f":
+            is_void |= ~np.isfinite(planes).all(0)
+        blank = cv2.dilate(cv2.erode(_cells(is_void), _LEAST_PATCH), _LEAST_PATCH)
+        if mask is not None:
+            is_void |= mask == 0
+            blank |= _cells(mask == 0)
+        if is_void.all():
+            return None
+        if self._palette is not None:
+            rgb = self._palette[planes[0]]
+        else:
+            planes = planes if planes.dtype == np.uint8 else _exposed(planes, is_void)
+            rgb = cv2.merge(list(planes) * (3 // len(planes)))
+        if blank.any():
+            near = cv2.resize(cv2.dilate(blank, None), is_void.shape[::-1], interpolation=cv2.INTER_NEAREST)
+            plain = cv2.merge([np.full(is_void.shape, level, np.uint8) for level in fill])
+            cv2.copyTo(plain, near & is_void, rgb)
+        return Pixels(rgb, blank > 0)
+
+
+def _cells(pixels: np.ndarray) -> np.ndarray:
+    """As uint8: 1 for each cell that is at least half set."""
+    size = [math.ceil(side / _CELL_PX) for side in pixels.shape[::-1]]
+    if not pixels.any():
+        return np.zeros(size[::-1], np.uint8)
+    shares = cv2.resize(pixels.view(np.uint8) * np.uint8(255), size, interpolation=cv2.INTER_AREA)
+    return (shares >= 127).astype(np.uint8)
+
+
+def _exposed(planes: np.ndarray, is_void: np.ndarray) -> np.ndarray:
+    """Deep files hold 8 to 16 bits, or linear reflectances. Each window is exposed as a camera would."""
+    step = 1 if is_void[::8, ::8].all() else 8
+    middle, white = np.percentile(planes[:, ::step, ::step][:, ~is_void[::step, ::step]], (50, 99.9)).tolist()
+    if 2 < white <= 255:
+        gain, gamma = 1.0, 1.0
+    else:
+        gain = _WHITE / max(white, 1e-9)
+        share = np.clip(middle * gain / 255, 0.01, 0.9)
+        gamma = float(np.clip(math.log(_MID_GREY) / math.log(share), _LEAST_GAMMA, 1))
+    curve = (255 * np.linspace(0, 1, 4096) ** gamma).round().astype(np.uint8)  # finer than 8 bits, for shade
+    scale = np.float32(gain * 4095 / 255)
+    levels = (np.nan_to_num(plane.astype(np.float32) * scale, copy=False).clip(0, 4095) for plane in planes)
+    return np.stack([curve[level.astype(np.uint16)] for level in levels])
