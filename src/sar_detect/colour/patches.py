@@ -1,0 +1,192 @@
+"""The patches in one picture that may be of a wanted colour, and what tells cloth from the ground.
+
+Every pixel is looked at once, through a table that favours colours which match and are rare in the picture.
+Only the best few places are then outlined and measured.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Sequence
+
+import cv2
+import numpy as np
+
+from sar_detect.colour.names import colour_of
+from sar_detect.colour.space import (
+    CODES,
+    LIGHTNESS_WEIGHT,
+    code_bytes,
+    code_matches,
+    code_points,
+    encode,
+    points,
+)
+
+_SAMPLES = 250_000  # of a picture, for its palette
+_LEAST_MATCH = 0.05
+_MOST_SHARE = 0.008  # of the pixels, that are looked at more closely for each colour
+_CELL = 4  # lengths are in pixels of the halved picture
+_MOST_SEEDS, _MOST_PATCHES = 300, 48  # for each colour
+_GROUND_AT = (10, 48)  # how far from a seed the ground is sampled
+_EDGE = 0.45  # a patch ends this far from its own colour towards the ground's
+_REACH, _STRIDES = 24, (1, 5, 25)  # a patch that outgrows its window is followed in coarser steps
+_LIKEST = 3  # so many points of the ring round a patch may be like it: a sleeve, say
+_STRIP_PIXELS = 65_536  # that stay in the processor's cache
+_ALIKE = 5.0  # the distance between colours of one material
+_AROUND = np.stack([f(np.linspace(0, 2 * np.pi, 24, endpoint=False)) for f in (np.cos, np.sin)], axis=1)
+
+
+class Patches(NamedTuple):
+    xyxy: np.ndarray  # in pixels of the full-size picture
+    rgb: np.ndarray  # (N, 3): the colour of each one's core
+    contrast: np.ndarray  # the distance from the likest of the colours round it
+    own_share: np.ndarray  # what it adds itself to the picture's share of its colour
+
+
+def scan(rgb: np.ndarray, names: Sequence[str]) -> tuple[np.ndarray, list[Patches]]:
+    """The picture's palette, which is the share of each colour code, and its patches for each name."""
+    half = _halved(rgb)
+    codes = encode(half)
+    palette = _palette(codes)
+    rarity = 1 / (_smoothed(palette) + 2e-6)
+    worths = [_worths(name, palette, rarity) for name in names]
+    is_wanted = np.any(worths, axis=0)
+    strips = np.array_split(codes.ravel(), codes.size // _STRIP_PIXELS + 1)
+    at = np.flatnonzero(np.concatenate([is_wanted.take(strip) for strip in strips]))
+    seeds = [_seeds(at, codes, worth) for worth in worths]
+    return palette, [_measure(half, codes, *each) for each in zip(seeds, names)]
+
+
+def measure_palette(rgb: np.ndarray) -> np.ndarray:
+    return _palette(encode(_halved(rgb)))
+
+
+def share_like(rgb: np.ndarray, palette: np.ndarray) -> np.ndarray:
+    """For each of the colours (N, 3), the share of the palette that is like it."""
+    used = np.flatnonzero(palette > 0)
+    return _likeness(points(rgb), code_points()[used]) @ palette[used]
+
+
+def _halved(rgb: np.ndarray) -> np.ndarray:
+    """Cameras store colour at half size, so little is lost. Even sides take OpenCV's quickest path."""
+    height, width = (max(side // 2, 1) for side in rgb.shape[:2])
+    return cv2.resize(rgb[: 2 * height, : 2 * width], (width, height))
+
+
+def _step(codes: np.ndarray) -> int:
+    return max(round((codes.size / _SAMPLES) ** 0.5), 1)
+
+
+def _palette(codes: np.ndarray) -> np.ndarray:
+    sample = codes[:: _step(codes), :: _step(codes)]
+    return (np.bincount(sample.ravel(), minlength=CODES) / sample.size).astype(np.float32)
+
+
+def _likeness(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of each point of `a` to each of `b`. It fades slowly, so that it also ranks colours never seen."""
+    spread = (a * a).sum(1)[:, None] - 2 * a @ b.T
+    spread += (b * b).sum(1)
+    spread *= 1 / (4 * _ALIKE**2)
+    spread += 1
+    spread *= spread
+    spread *= spread
+    return 1 / (spread * spread)
+
+
+def _smoothed(palette: np.ndarray) -> np.ndarray:
+    kernel = np.array([0.06, 0.24, 0.4, 0.24, 0.06], np.float32)
+    cube = cv2.sepFilter2D(palette.reshape(32, 32, 32), -1, kernel, kernel).reshape(-1, 32)
+    return cv2.filter2D(cube, -1, kernel[None]).ravel()
+
+
+def _worths(name: str, palette: np.ndarray, rarity: np.ndarray) -> np.ndarray:
+    """What a pixel of each code says for the colour. It is 0 for all but the best `_MOST_SHARE` of pixels."""
+    match = code_matches(name)
+    worth = match * np.log1p(1e-3 * match * rarity) * (match >= _LEAST_MATCH)
+    used = np.flatnonzero((palette > 0) & (worth > 0))
+    used = used[np.argsort(-worth[used])]
+    spare = used[np.cumsum(palette[used]) - palette[used] > _MOST_SHARE]
+    return worth * (worth > worth[spare[0]]) if len(spare) else worth
+
+
+def _seeds(at: np.ndarray, codes: np.ndarray, worth: np.ndarray) -> np.ndarray:
+    """(N, 2): the best pixel of each place where the worth peaks, best first."""
+    values = worth[codes.ravel()[at]]
+    (y, x), values = np.divmod(at[values > 0], codes.shape[1]), values[values > 0]
+    rows, columns = (side // _CELL + 1 for side in codes.shape)
+    cells = y // _CELL * columns + x // _CELL
+    grid = np.zeros(rows * columns, np.float32)
+    np.maximum.at(grid, cells, values)
+    is_best = values == grid[cells]
+    grid = np.bincount(cells, values, rows * columns).astype(np.float32).reshape(rows, columns)
+    is_best &= (grid == cv2.dilate(grid, np.ones((3, 3), np.uint8))).ravel()[cells]
+    peaks, first = np.unique(cells[is_best], return_index=True)
+    chosen = np.flatnonzero(is_best)[first]
+    # One vivid pixel is noise, and a wide area of a dull colour is ground.
+    strength = np.minimum(grid.ravel()[peaks], 4 * values[chosen]) * values[chosen]
+    chosen = chosen[np.argsort(-strength, kind="stable")]
+    return np.stack([x[chosen], y[chosen]], axis=1)
+
+
+def _measure(half: np.ndarray, codes: np.ndarray, seeds: np.ndarray, name: str) -> Patches:
+    # White, grey and black have only their lightness to stand out by.
+    axes = np.array([1 if colour_of(name).has_hue else 0.6 / LIGHTNESS_WEIGHT, 1, 1], np.float32)
+    xyxy, rgb = _outlines(half, codes, seeds[:_MOST_SEEDS])
+    if not len(xyxy):
+        return Patches(xyxy, rgb, np.empty(0), np.empty(0))
+    own, sides = points(rgb), xyxy[:, 2:] - xyxy[:, :2]
+    around = code_points()[_ring(codes, xyxy[:, :2] + sides / 2, 0.7 * sides + 3)]
+    contrast = np.sort(np.linalg.norm((around - own[:, None]) * axes, axis=2), axis=1)[:, _LIKEST]
+    step, shares = _step(codes), np.zeros(len(xyxy))
+    sample = codes[::step, ::step]
+    in_samples = np.ceil(np.maximum(np.add(xyxy, (-2, -2, 2, 2)), 0) / step).astype(int)
+    for index, (x1, y1, x2, y2) in enumerate(in_samples.tolist()):
+        held = code_points()[sample[y1:y2, x1:x2].ravel()]
+        shares[index] = _likeness(own[index : index + 1], held).sum() / sample.size
+    return Patches(2 * xyxy, rgb, contrast, shares)
+
+
+def _outlines(half: np.ndarray, codes: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The box and colour of the patch round each seed that no better patch holds."""
+    own = code_points()[codes[seeds[:, 1], seeds[:, 0]]]
+    grounds = [np.median(code_points()[_ring(codes, seeds, np.full((1, 2), r))], axis=1) for r in _GROUND_AT]
+    limits = np.maximum(_EDGE * np.abs(own - grounds).max((0, 2)), _ALIKE).tolist()
+    is_free, rows = np.ones(len(seeds), bool), []
+    while is_free.any() and len(rows) < _MOST_PATCHES:
+        index = is_free.argmax()
+        x, y = seeds[index].tolist()
+        for stride in _STRIDES:
+            (left, top, right, bottom), mean, is_whole = _flood(half, codes, x, y, limits[index], stride)
+            if is_whole:
+                break
+        rows.append((left, top, right, bottom, *(half[y, x] / 2 + np.divide(mean, 2))))
+        gap = 2 + stride
+        is_free &= ((seeds < (left - gap, top - gap)) | (seeds >= (right + gap, bottom + gap))).any(1)
+    table = np.array(rows, np.float32).reshape(-1, 7)
+    return table[:, :4], table[:, 4:]
+
+
+def _flood(
+    half: np.ndarray, codes: np.ndarray, x: int, y: int, limit: float, stride: int
+) -> tuple[tuple[int, ...], Sequence[float], bool]:
+    """The box and mean colour of what is like a pixel, and whether that ends within reach."""
+    seed = min(x // stride, _REACH), min(y // stride, _REACH)
+    left, top, end = x - seed[0] * stride, y - seed[1] * stride, _REACH * stride + 1
+    window = np.s_[top : y + end : stride, left : x + end : stride]
+    picture = code_bytes().take(codes[window], axis=0)
+    mask = np.zeros((picture.shape[0] + 2, picture.shape[1] + 2), np.uint8)
+    flags = 8 | cv2.FLOODFILL_FIXED_RANGE | cv2.FLOODFILL_MASK_ONLY
+    *_, (dx, dy, w, h) = cv2.floodFill(picture, mask, seed, (0,), (limit,) * 3, (limit,) * 3, flags)
+    mean = cv2.mean(half[window][dy : dy + h, dx : dx + w], mask[dy + 1 : dy + h + 1, dx + 1 : dx + w + 1])
+    left, top = left + dx * stride - stride // 2, top + dy * stride - stride // 2
+    right, bottom = min(left + w * stride, codes.shape[1]), min(top + h * stride, codes.shape[0])
+    is_whole = max(seed[0] - dx, seed[1] - dy, dx + w - 1 - seed[0], dy + h - 1 - seed[1]) < _REACH
+    return (max(left, 0), max(top, 0), right, bottom), mean[:3], is_whole
+
+
+def _ring(codes: np.ndarray, centres_xy: np.ndarray, radii_xy: np.ndarray) -> np.ndarray:
+    """(N, 24): the pixels on an ellipse round each centre. Beyond the edge, those across from them."""
+    offsets = radii_xy[:, None] * _AROUND
+    xy, last = centres_xy[:, None] + offsets, np.subtract(codes.shape[::-1], 1)
+    xy = np.clip(np.where((xy < 0) | (xy > last), xy - 2 * offsets, xy), 0, last).astype(int)
+    return codes[xy[..., 1], xy[..., 0]]
