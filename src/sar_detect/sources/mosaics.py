@@ -111,13 +111,30 @@ class Mosaic:
     def grid(self, window: Window) -> Grid | None:
         """None if the file does not say where on Earth it is."""
         x1, y1, x2, y2 = window.rect
-        corners = self._lonlat(np.array([(x1, y1), (x2, y1), (x2, y2), (x1, y2)]))
+        corners = self.lonlat(np.array([(x1, y1), (x2, y1), (x2, y2), (x1, y2)]))
         steps_m = self._steps_m(np.array([x1 + x2, y1 + y2]) / 2)
         if corners is None or steps_m is None or not self._is_placed:
             return None
         pixel_m = float(f"{max(steps_m * np.maximum(np.divide((x2 - x1, y2 - y1), window.size_wh), 1)):.4g}")
         a, b, c, d = ((lon, lat) for lon, lat in corners.round(8).tolist())
         return Grid((a, b, c, d), pixel_m, mosaic_error_m(pixel_m, self._datum_m))
+
+    def lonlat(self, xy: np.ndarray) -> np.ndarray | None:
+        """(N, 2) pixels as longitudes and latitudes. None if any has no place."""
+        if self._to_lonlat is None:
+            return None
+        on_map = self._to_map @ np.vstack([xy.T, np.ones(len(xy))])
+        lonlat = np.column_stack(self._to_lonlat.transform(*on_map.tolist()))
+        return lonlat if (np.abs(lonlat) <= (540, 90)).all() else None
+
+    def pixels(self, lonlat: np.ndarray) -> np.ndarray | None:
+        """The reverse of `lonlat`."""
+        if self._to_lonlat is None:
+            return None
+        on_map = np.array(self._to_lonlat.transform(*lonlat.T.tolist(), direction="INVERSE"))
+        if not np.isfinite(on_map).all():
+            return None
+        return (np.linalg.pinv(self._to_map[:, :2]) @ (on_map - self._to_map[:, 2:])).T
 
     def read(
         self, rect: Rect, size_wh: tuple[int, int], fill: tuple[int, int, int] = (0, 0, 0)
@@ -146,16 +163,9 @@ class Mosaic:
             spans.append((start, end, size, own[0], own[1]))
         return spans
 
-    def _lonlat(self, xy: np.ndarray) -> np.ndarray | None:
-        if self._to_lonlat is None:
-            return None
-        on_map = self._to_map @ np.vstack([xy.T, np.ones(len(xy))])
-        lonlat = np.column_stack(self._to_lonlat.transform(*on_map))
-        return lonlat if (np.abs(lonlat) <= (540, 90)).all() else None
-
     def _steps_m(self, xy: np.ndarray) -> np.ndarray | None:
         """A pixel's width and height on the ground, which a map's own units may overstate by far."""
-        lonlat = self._lonlat(xy + np.array([(0, 0), (1, 0), (0, 1)]))
+        lonlat = self.lonlat(xy + np.array([(0, 0), (1, 0), (0, 1)]))
         if lonlat is None:
             return None
         steps_m = np.hypot(*Plane(*lonlat[0, ::-1]).to_metres(lonlat[1:]).T)
