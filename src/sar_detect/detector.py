@@ -5,26 +5,29 @@ from __future__ import annotations
 import json
 import math
 import os
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Sequence
 
+import cv2
 import numpy as np
 
 from sar_detect.detections import Detections
 from sar_detect.errors import SarError, UsageError, failure_reason
-from sar_detect.models.bundle import bundled_model
 from sar_detect.models.digest import model_digest
+from sar_detect.models.spec import SENSORS, Sensor
 from sar_detect.runtime.backends.choice import open_backend
-from sar_detect.runtime.cascade import Cascade, Search
-from sar_detect.runtime.model import Model
-from sar_detect.runtime.presets import DETECTORS, PAPER_VIEWS, PRESETS, Preset
-from sar_detect.runtime.scales import PERSON_PX_LIMITS, SizeRange, default_person_px
+from sar_detect.runtime.hot_spots import with_hot_spots
+from sar_detect.runtime.outcome import Search, Searched, merged
+from sar_detect.runtime.presets import PAPER_VIEWS, PRESETS, Preset
+from sar_detect.runtime.scales import PERSON_PX_LIMITS, SizeRange, default_person_px, thermal_person_px
+from sar_detect.runtime.sensor_models import SensorModels
 from sar_detect.runtime.workers import WORKERS, map_ahead
-from sar_detect.sources.quality import restore_and_judge
+from sar_detect.sources.palettes import undo_palette
+from sar_detect.sources.quality import heat_fault, restore_and_judge
+from sar_detect.sources.thermal import NO_COLOUR, may_be_thermal_size, recognise_sensor
 
 FRAME_PX_LIMITS = (64, 8192)
 MAX_BATCH = 256
@@ -36,6 +39,9 @@ class Picture:
 
     rgb: np.ndarray | None
     extra_person_px: SizeRange | None = None
+    sizes_are_known: bool = False  # then `extra_person_px` replaces the default sizes
+    sensor: Searched | None = None  # by default, the pixels tell
+    heat: np.ndarray | None = None  # a thermal picture's raw counts, as white hot (H, W) uint8
 
 
 class Detector:
@@ -56,7 +62,11 @@ class Detector:
         frame_px: int | None = None,
         dense: bool = False,
         batch: int | None = None,
+        sensor: Sensor | None = None,
     ) -> None:
+        if sensor not in (None, *SENSORS):
+            raise UsageError(f"the sensor must be colour or thermal, not {sensor!r}")
+        self.sensor = sensor
         self._choices = {"preset": preset, "dense": dense, "precision": precision}
         self._preset = _adjusted_preset(preset, min_score, tta, fusion, frame_px)
         self.min_score = self._preset.min_score
@@ -69,24 +79,22 @@ class Detector:
         self._pictures_a_batch = batch if batch and whole_frames else 1
 
         given = [engines] if isinstance(engines, (str, os.PathLike)) else engines
-        self._paths = [Path(path) for path in given] or [bundled_model(name) for name in self._preset.models]
-        with ExitStack() as stack:
-
-            def load(path: Path) -> Model:
-                opened = open_backend(
-                    path, backend, precision, prefer_int8=self._preset.int8, whole_frames=whole_frames
-                )
-                stack.callback(opened.close)
-                return Model(opened, str(path))
-
-            self.models = [load(path) for path in self._paths]
-            if all(model.role == "judge" for model in self.models):  # it needs boxes to score
-                self._paths += map(bundled_model, DETECTORS)
-                self.models += map(load, self._paths[len(self.models) :])
-            voting = sum(model.role != "judge" for model in self.models)
-            self._weights = None if weights is None else _checked_weights(weights, voting)
-            self._cascade: Cascade | None = Cascade(self.models, self._weights, self._preset, batch, dense)
-            self._opened = stack.pop_all()
+        self._models = SensorModels(
+            [Path(path) for path in given],
+            sensor or "colour",
+            self._preset,
+            partial(
+                open_backend,
+                name=backend,
+                precision=precision,
+                prefer_int8=self._preset.int8,
+                whole_frames=whole_frames,
+            ),
+            batch,
+            dense,
+            lambda voters: None if weights is None else _checked_weights(weights, voters),
+        )
+        self.models = self._models.models
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -94,24 +102,28 @@ class Detector:
         settings = {
             **asdict(self._preset),
             **self._choices,
-            "models": [model_digest(path)[:16] for path in self._paths],
-            "weights": self._weights,
+            "models": [model_digest(path)[:16] for path in self._models.paths["colour"]],
+            "thermal_models": [model_digest(path)[:16] for path in self._models.paths["thermal"]],
+            "sensor": self.sensor,
+            "weights": self._models.weights,
             "person_px": self._person_px,
         }
         return json.loads(json.dumps(settings))
 
     def detect(self, image: Any) -> Detections:
         """The people in a photo file, a PIL image or an RGB array, best first."""
-        return self.search(_as_rgb(image)).detections.with_min_score(self.min_score)
+        return self._search([_as_picture(image)])[0].detections.with_min_score(self.min_score)
 
-    def search(self, rgb: np.ndarray, extra_person_px: SizeRange | None = None) -> Search:
+    def search(
+        self, rgb: np.ndarray, extra_person_px: SizeRange | None = None, sensor: Searched | None = None
+    ) -> Search:
         """Search an RGB array. `extra_person_px` widens the default sizes, say to suit a known height."""
-        return self._search([Picture(rgb, extra_person_px)])[0]
+        return self._search([Picture(rgb, extra_person_px, sensor=sensor)])[0]
 
     def search_many(
         self,
         items: Iterable[Any],
-        load: Callable[[Any], Any] = lambda image: Picture(_as_rgb(image)),
+        load: Callable[[Any], Any] = lambda image: _as_picture(image),
         *,
         keep_going: bool = False,
     ) -> Iterator[tuple[Any, Any]]:
@@ -158,8 +170,7 @@ class Detector:
             yield from results
 
     def close(self) -> None:
-        self._cascade = None
-        self._opened.close()
+        self._models.close()
 
     def __enter__(self) -> Detector:
         return self
@@ -168,21 +179,71 @@ class Detector:
         self.close()
 
     def _search(self, pictures: Sequence[Any]) -> list[Search]:
-        if self._cascade is None:
-            raise UsageError("this Detector is closed")
+        sensors = [
+            self.sensor or getattr(picture, "sensor", None) or recognise_sensor(_checked_rgb(picture.rgb))
+            for picture in pictures
+        ]
+        colour = iter(self._in_colour([p for p, sensor in zip(pictures, sensors) if sensor != "thermal"]))
+        thermal = iter(self._in_heat([p for p, sensor in zip(pictures, sensors) if sensor != "colour"]))
+        return [
+            self._of_both(picture.rgb, next(colour), next(thermal))
+            if sensor == "both"
+            else next(thermal if sensor == "thermal" else colour)
+            for picture, sensor in zip(pictures, sensors)
+        ]
+
+    def _in_colour(self, pictures: Sequence[Any]) -> list[Search]:
         jobs, visibilities = [], []
         for picture in pictures:
             rgb, visibility = restore_and_judge(_checked_rgb(picture.rgb))
             visibilities.append(visibility)
             smallest, largest = default_person_px((rgb.shape[1], rgb.shape[0]))
-            smallest = max(smallest, self._preset.smallest_px)
-            if picture.extra_person_px is not None:
-                extra = np.clip(picture.extra_person_px, *PERSON_PX_LIMITS).tolist()
-                # Whole pixels keep a flight's photos to a few scales, and so to a few shapes of tile.
-                smallest, largest = min(smallest, math.floor(extra[0])), max(largest, math.ceil(extra[1]))
-            jobs.append((rgb, self._person_px or (float(smallest), float(largest))))
-        searches = self._cascade.search(jobs) if jobs else []
-        return [replace(search, fault=v.fault, unseen=v.unseen) for search, v in zip(searches, visibilities)]
+            jobs.append((rgb, self._sizes(picture, max(smallest, self._preset.smallest_px), largest)))
+        searches = self._models.cascade("colour").search(jobs) if jobs else []
+        return [
+            replace(search, fault=v.fault, unseen=v.unseen, finders=("person",) * len(search.detections))
+            for search, v in zip(searches, visibilities)
+        ]
+
+    def _in_heat(self, pictures: Sequence[Any]) -> list[Search]:
+        if not pictures:
+            return []
+        cascade = self._models.cascade("thermal")
+        jobs, greys = [], []
+        for picture in pictures:
+            rgb, heat = _checked_rgb(picture.rgb), getattr(picture, "heat", None)
+            greys.append(undo_palette(rgb) if heat is None else heat)
+            # Another tool's model has learnt from pictures as cameras store them.
+            shown = cv2.cvtColor(greys[-1], cv2.COLOR_GRAY2RGB) if self._models.takes_heat else rgb
+            jobs.append((shown, self._sizes(picture, *thermal_person_px((rgb.shape[1], rgb.shape[0])))))
+        searches = []
+        for picture, grey, search in zip(pictures, greys, cascade.search(jobs)):
+            search = replace(search, sensor="thermal", finders=("thermal",) * len(search.detections))
+            search = replace(search, fault=heat_fault(grey))
+            if may_be_thermal_size(grey):
+                search = with_hot_spots(search, grey, getattr(picture, "heat", None) is not None)
+            searches.append(search)
+        return searches
+
+    def _of_both(self, rgb: np.ndarray, colour: Search, thermal: Search) -> Search:
+        """One that is small enough to be thermal is not blamed for what would only spoil a colour picture."""
+        return replace(
+            merged(colour, thermal, self._preset.nms_iou),
+            sensor="both",
+            fault=thermal.fault if may_be_thermal_size(rgb) else colour.fault or NO_COLOUR,
+            unseen=None,
+            shortfall=colour.shortfall or thermal.shortfall,
+            timings_ms={stage: ms + thermal.timings_ms[stage] for stage, ms in colour.timings_ms.items()},
+        )
+
+    def _sizes(self, picture: Any, smallest: float, largest: float) -> SizeRange:
+        if picture.extra_person_px is not None:
+            extra = np.clip(picture.extra_person_px, *PERSON_PX_LIMITS).tolist()
+            if getattr(picture, "sizes_are_known", False):
+                smallest, largest = extra
+            # Whole pixels keep a flight's photos to a few scales, and so to a few shapes of tile.
+            smallest, largest = math.floor(min(smallest, extra[0])), math.ceil(max(largest, extra[1]))
+        return self._person_px or (float(smallest), float(largest))
 
 
 def _adjusted_preset(
@@ -229,18 +290,23 @@ def _checked_weights(weights: Sequence[float], models: int) -> list[float]:
     return [weight / max(weights) for weight in map(float, weights)]
 
 
-def _as_rgb(image: Any) -> np.ndarray:
+def _as_picture(image: Any) -> Picture:
     if isinstance(image, np.ndarray):
-        return image
+        return Picture(image)
     from PIL import Image
 
-    from sar_detect.sources.photos import read_photo, rgb_from_pil
+    from sar_detect.sources.photos import decode_photo, read_photo_bytes, rgb_from_pil
+    from sar_detect.sources.radiometric import sense_photo
+    from sar_detect.sources.tags import read_tags
 
     if isinstance(image, (str, os.PathLike)):
-        return read_photo(image)
+        data = read_photo_bytes(image)
+        rgb = decode_photo(data, image)
+        sensor, heat = sense_photo(data, rgb, Path(image), read_tags(data).is_thermal)
+        return Picture(rgb, sensor=sensor, heat=heat)
     if not isinstance(image, Image.Image):
         raise UsageError(f"give a path, a PIL image or an RGB array, not {type(image).__name__}")
-    return rgb_from_pil(image)
+    return Picture(rgb_from_pil(image))
 
 
 def _checked_rgb(rgb: Any) -> np.ndarray:

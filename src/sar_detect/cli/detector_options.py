@@ -31,6 +31,9 @@ def add_detector_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="an ONNX model or TensorRT engine, in place of the bundled models; repeat it for an ensemble",
     )
+    add(
+        "--sensor", choices=("colour", "thermal"), help="what took the pictures (default: each is recognised)"
+    )
     add("--backend", choices=BACKENDS, help="the runtime (default: the fastest installed)")
     add("--precision", choices=PRECISIONS, help="the arithmetic (default: the fastest that keeps accuracy)")
 
@@ -72,6 +75,7 @@ def detector_from(args: argparse.Namespace) -> Detector:
         frame_px=args.frame_px,
         dense=args.dense,
         batch=args.batch,
+        sensor=args.sensor,
     )
 
 

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 BUNDLED = Path(__file__).parent / "bundled"
+THERMAL_MODELS = ("thermal",)
 
 
 def bundled_model(name: str) -> Path:
-    """The file of "scout", "expert", "expert_large" or "judge"."""
+    """The file of "scout", "expert", "expert_large", "judge" or "thermal"."""
     return BUNDLED / f"{name}.onnx"

@@ -13,6 +13,8 @@ from sar_detect.errors import UsageError
 
 METADATA_KEY = "sar_detect"
 FORMAT_VERSION = 1
+Sensor = Literal["colour", "thermal"]
+SENSORS: Tuple[Sensor, ...] = ("colour", "thermal")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class ModelSpec:
     anchor x, y, w, h, objectness, then one for each person class, if it has classes. The runtime decodes
     them in fp32, as YOLOv5 does.
 
+    A thermal model takes the three planes of `runtime.heat.heat_planes` in place of red, green and blue.
+
     A judge only scores boxes. Its one stride is the side of its window, and its one anchor is the box in the
     window's middle. Its output is (N, 1 + E, 1, 1): a logit, then an embedding.
     """
@@ -34,6 +38,7 @@ class ModelSpec:
     role: Optional[Literal["scout", "expert", "judge"]] = None
     architecture: Dict[str, Any] = field(default_factory=dict)  # lets training start from the exported file
     format_version: int = FORMAT_VERSION
+    sensor: Sensor = "colour"
 
     def __post_init__(self) -> None:
         if len(self.anchors_wh) != len(self.strides) or min(self.strides) < 1 or not all(self.anchors_wh):

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from sar_detect.errors import UsageError
+from sar_detect.networks.small_body import SmallBody
 from sar_detect.networks.timm_body import TimmBody
 from sar_detect.networks.yolo import DEPTH_AND_WIDTH, YoloBody
 
@@ -28,8 +29,10 @@ class Head(nn.Module):
         return [conv(features) for conv, features in zip(self.convs, maps)]
 
 
-def make_body(architecture: Mapping[str, Any], pretrained: bool = False) -> YoloBody | TimmBody:
-    """`architecture` is `{"yolo": "s"}`, or TimmBody's arguments, such as `{"backbone": "resnet18"}`."""
+def make_body(architecture: Mapping[str, Any], pretrained: bool = False) -> YoloBody | TimmBody | SmallBody:
+    """`architecture` is `{"yolo": "s"}`, or a body's arguments, such as `{"backbone": "resnet18"}`."""
+    if architecture.get("backbone") == "small":
+        return SmallBody(**{key: value for key, value in architecture.items() if key != "backbone"})
     if "yolo" not in architecture:
         return TimmBody(**architecture, pretrained=pretrained)
     if len(architecture) > 1 or architecture["yolo"] not in DEPTH_AND_WIDTH:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from typing import Iterable, Iterator
 
+import cv2
 import numpy as np
 
 from sar_detect.errors import DeviceError, SarError, UsageError
-from sar_detect.models.spec import ModelSpec
+from sar_detect.models.spec import SENSORS, ModelSpec
 from sar_detect.runtime.backends.base import Backend
 from sar_detect.runtime.heads import AnchorHead, Decoded, ForeignHead, JudgeHead
+from sar_detect.runtime.heat import heat_planes
 from sar_detect.runtime.windows import InputSizes
 
 _UNLIMITED = 1 << 16
@@ -38,6 +40,10 @@ class Model:
         metadata, tensor = self.backend.metadata, self.backend.input
         spec = ModelSpec.from_metadata(metadata)
         self.role = spec.role if spec else None
+        self.sensor = spec.sensor if spec else metadata.get("sensor")  # None if it does not say
+        if self.sensor not in (None, *SENSORS):
+            raise UsageError(f"its sensor must be colour or thermal, not {self.sensor!r}")
+        self.takes_heat = spec is not None and spec.sensor == "thermal"
         self.person_px = spec.person_px if spec else None
         self._zoom = spec.zoom if spec else 1
         self._head = (
@@ -84,6 +90,9 @@ class Model:
 
     def as_input(self, batch: np.ndarray) -> np.ndarray:
         """An (N, H, W, 3) uint8 batch in the layout, type and range that the backend takes."""
+        if self.takes_heat:
+            planes = [heat_planes(cv2.extractChannel(window, 1)) for window in batch]
+            batch = planes[0][None] if len(planes) == 1 else np.stack(planes)
         if self._fixed_batch and len(batch) < self._fixed_batch:
             batch = np.pad(batch, [(0, self._fixed_batch - len(batch)), (0, 0), (0, 0), (0, 0)])
         if self._planar:

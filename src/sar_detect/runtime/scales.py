@@ -28,6 +28,12 @@ def default_person_px(picture_wh: tuple[int, int]) -> SizeRange:
     return float(np.interp(side, (1920, 3840), (8, 20)).round()), float(round(max(160, side / 25)))
 
 
+def thermal_person_px(picture_wh: tuple[int, int]) -> SizeRange:
+    """6 to 128 px at a sensor's usual size. A larger picture is mostly an enlarged one."""
+    side = max(picture_wh)
+    return float(round(max(6, side / 160))), float(round(max(128, side / 8)))
+
+
 def best_px(known_px: SizeRange) -> float:
     return math.sqrt(known_px[0] * known_px[1])
 

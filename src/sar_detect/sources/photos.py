@@ -15,6 +15,8 @@ import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from sar_detect.errors import SarError
+from sar_detect.sources.counts import grey_from_counts
+from sar_detect.sources.thermal import has_sensor_size
 
 MAX_PIXELS = 250_000_000
 PHOTO_SUFFIXES = frozenset(
@@ -25,6 +27,7 @@ RAW_SUFFIXES = frozenset(
 )
 _MOST_BYTES_A_PIXEL, _SPARE_BYTES = 16, 200_000_000  # spare for previews, and the video in a motion photo
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
+_GEO_KEYS = 34735  # the TIFF tag of a map, such as one of heights
 _TOO_LARGE = f"the picture is over the limit of {MAX_PIXELS // 10**6} megapixels; cut it into parts"
 
 # Pillow's own limit is below that of survey cameras, and can only be set for the whole process.
@@ -57,7 +60,7 @@ def read_photo_size(path: str | os.PathLike[str]) -> tuple[int, int]:
         image = _open(file)
         if image.format == "TIFF":  # Pillow turns these itself, but not every version says so before loading
             image.load()
-        return (image.height, image.width) if _orientation(image) >= 5 else image.size
+        return (image.height, image.width) if orientation_of(image) >= 5 else image.size
 
 
 def read_photo_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -79,7 +82,7 @@ def decode_photo(data: bytes, path: str | os.PathLike[str]) -> np.ndarray:
         if image.format in ("JPEG", "MPO"):
             rgb = _decode_jpeg(data) if image.mode != "CMYK" else None
             if rgb is not None:
-                return _upright(rgb, _orientation(image))
+                return upright(rgb, orientation_of(image))
         elif _has_second_picture(image):
             raise _Unusable("the file holds several pictures; save each as a file of its own")
         return _convert(image)
@@ -161,20 +164,25 @@ def _is_padding(complaint: str, data: bytes) -> bool:
 
 
 def _convert(image: Image.Image) -> np.ndarray:
-    if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
-        raise _Unusable("it holds measurements, such as heights or temperatures, and is not a photo")
+    is_measured = image.mode == "F" or (image.mode == "I" and image.format == "TIFF")
+    if is_measured and (not has_sensor_size(image.size) or _GEO_KEYS in getattr(image, "tag_v2", ())):
+        raise _Unusable("it holds measurements, such as heights, and is not a photo")
     image.load()  # before the orientation is read: loading a TIFF turns it and clears the tag
-    if image.mode.startswith("I"):
-        # Cameras put 10 to 14 bits in these files, so the top byte alone would be black.
-        grey = np.asarray(image, np.float32)
-        rgb = cv2.cvtColor(cv2.convertScaleAbs(grey, alpha=255 / max(grey.max(), 255)), cv2.COLOR_GRAY2RGB)
+    if image.mode[0] in "IF":
+        counts = np.asarray(image)
+        # Light starts from nothing. A thermal sensor's counts lie in a narrow band, far above it.
+        if is_measured or 2 * np.quantile(counts[::4, ::4], 0.02) > np.quantile(counts[::4, ::4], 0.98):
+            grey = grey_from_counts(counts)
+        else:  # cameras put 10 to 14 bits in these files, so the top byte alone would be black
+            grey = cv2.convertScaleAbs(counts.astype(np.float32), alpha=255 / max(int(counts.max()), 255))
+        rgb = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
     else:
         without_palette = image.convert("RGBA") if image.mode == "P" else image
         rgb = np.array(without_palette if image.mode == "RGB" else without_palette.convert("RGB"))
-    return _upright(rgb, _orientation(image))
+    return upright(rgb, orientation_of(image))
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     except SyntaxError:  # unreadable tags do not spoil the picture
@@ -182,7 +190,7 @@ def _orientation(image: Image.Image) -> int:
     return int(orientation) if orientation in range(1, 9) else 1
 
 
-def _upright(rgb: np.ndarray, orientation: int) -> np.ndarray:
+def upright(rgb: np.ndarray, orientation: int) -> np.ndarray:
     if orientation >= 5:
         rgb = cv2.transpose(rgb)
     flip_code = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)

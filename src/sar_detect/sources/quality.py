@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from sar_detect.sources.blur import blur_fault
@@ -38,6 +39,7 @@ _WASHED_OUT_BLACK = 90  # a picture with nothing darker has no clear air in it
 _LEAST_WHITE, _SPAN_IN_FOG, _PALEST_FOG, _LOG_WHITE = 40, 50, 195, 165
 _STRICTER = 1.6  # for a picture that is plainly spoiled, and so needs no benefit of the doubt
 _GRAINY = 5  # even grass and gravel span little too, and their grain is like noise
+_RELIEF_IN_NOISE = 1.2  # the most that noise alone gives a thermal picture, with room to spare
 _NOISY = 2  # darkness with more noise than this is put down to the noise
 
 
@@ -58,6 +60,20 @@ def restore_and_judge(rgb: np.ndarray) -> tuple[np.ndarray, Visibility]:
 def quality_fault(rgb: np.ndarray) -> str | None:
     """What is wrong with the picture, or None."""
     return restore_and_judge(rgb)[1].fault
+
+
+def heat_fault(grey: np.ndarray) -> str | None:
+    """For a thermal picture, which darkness and haze do not spoil. A shutter, a lens cap or cloud does."""
+    if min(grey.shape) < _LEAST_SIDE_PX:
+        return None
+    cells = cv2.resize(grey.astype(np.float32), None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
+    relief = np.abs(cells - cv2.blur(cells, (7, 7))).max()
+    noise = np.abs(np.diff(grey[::8].astype(np.float32))).mean()
+    return (
+        "blank, as behind a shutter or in cloud"
+        if relief < _LEAST_RELIEF + _RELIEF_IN_NOISE * noise
+        else None
+    )
 
 
 def _judge(rgb: np.ndarray, restored: np.ndarray, contrast: Contrast) -> Visibility:

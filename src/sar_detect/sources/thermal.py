@@ -8,7 +8,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from sar_detect.runtime.outcome import Searched
+
 THERMAL = "it is thermal, in which the colour models miss most people"
+NO_COLOUR = (
+    "it has no natural colour, without which many people are missed; if it is thermal, give --sensor thermal"
+)
 _GREY = "it has no colour, so it may be thermal, and many people would be missed even if it is not"
 _PALETTE = "its colours look like a thermal palette, in which the colour models miss most people"
 
@@ -19,6 +24,7 @@ _MAKERS_NAME = re.compile(r"(?<![a-z])(DJI_[\d_]+_(T|THRM)(?![a-z\d])|IRX_\d)", 
 # These may also name a place or a job, so the picture must bear them out.
 _HINT_IN_NAME = re.compile(r"(?<![a-z])(thermal|infrared|flir|lwir|ir)(?![a-z])|\d_[rt]$", re.IGNORECASE)
 
+_LARGEST_PX = 1920
 _PALE = 180
 _SAMPLE_WH = (64, 48)
 _FAINT_CHROMA, _VIVID_RED = 12, 40
@@ -28,6 +34,33 @@ _LEAST_SATURATION, _LEAST_THINNESS = 0.55, 7.0
 
 def has_thermal_name(path: Path) -> bool:
     return bool(_MAKERS_NAME.search(path.stem))
+
+
+def has_sensor_size(size_wh: tuple[int, int]) -> bool:
+    return (max(size_wh), min(size_wh)) in _SENSOR_SIZES
+
+
+def recognise_sensor(rgb: np.ndarray, path: Path | None = None, is_tagged: bool = False) -> Searched:
+    """By its tags, its name or the picture itself. What may be of either sensor is to be searched as "both"."""
+    if is_tagged or (path and has_thermal_name(path)):
+        return "thermal"
+    is_sensor_sized = has_sensor_size((rgb.shape[1], rgb.shape[0]))
+    # Single pixels, since an average of two colours of a palette is not on the palette.
+    pixels = cv2.resize(rgb, _SAMPLE_WH, interpolation=cv2.INTER_NEAREST).reshape(-1, 3)
+    lit = pixels[(pixels.max(1) > 16) & (pixels.min(1) < 240)]  # black and white are grey in any camera
+    if len(lit) < len(pixels) / 20 or np.quantile(pixels, 0.05) > _PALE:  # night, snow or cloud
+        if not is_sensor_sized:
+            return "colour"
+        lit = pixels
+    if not (_is_grey(lit) or _is_palette(lit)):
+        return "colour"
+    is_hinted = path and _HINT_IN_NAME.search(path.stem) and may_be_thermal_size(rgb)
+    return "thermal" if is_sensor_sized or is_hinted else "both"
+
+
+def may_be_thermal_size(rgb: np.ndarray) -> bool:
+    """No sensor on a drone has more pixels than HD, to which video links enlarge the smaller ones."""
+    return max(rgb.shape) <= _LARGEST_PX
 
 
 def thermal_fault(rgb: np.ndarray, path: Path | None = None) -> str | None:
@@ -43,8 +76,8 @@ def thermal_fault(rgb: np.ndarray, path: Path | None = None) -> str | None:
         return None
     fault = _GREY if _is_grey(lit) else _PALETTE if _is_palette(lit) else None
     height, width = rgb.shape[:2]
-    has_sensor_size = (max(width, height), min(width, height)) in _SENSOR_SIZES
-    return THERMAL if fault and (has_sensor_size or (path and _HINT_IN_NAME.search(path.stem))) else fault
+    is_sized = (max(width, height), min(width, height)) in _SENSOR_SIZES
+    return THERMAL if fault and (is_sized or (path and _HINT_IN_NAME.search(path.stem))) else fault
 
 
 def _is_grey(pixels: np.ndarray) -> bool:

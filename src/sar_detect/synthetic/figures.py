@@ -51,6 +51,13 @@ def draw_figure(rng: np.random.Generator, size_px: float) -> Sprite:
     return render(rng, capsules, rng.triangular(0, 14, 68), rng.uniform(0.2, 0.6), size_px)
 
 
+def draw_walker(rng: np.random.Generator, size_px: float) -> Sprite:
+    """Someone on their feet, as a camera that looks well ahead sees them."""
+    turn = _rotation(2, rng.uniform(0, 360))
+    capsules = [c._replace(start=turn @ c.start, end=turn @ c.end) for c in _body(rng, POSTURES["walking"])]
+    return render(rng, capsules, rng.uniform(30, 80), rng.uniform(0.2, 0.6), size_px)
+
+
 def _body(rng: np.random.Generator, posture: Posture) -> list[Capsule]:
     """An adult with the hips at the origin, facing +y."""
     build = rng.uniform(0.85, 1.25)

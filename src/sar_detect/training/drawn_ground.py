@@ -16,6 +16,7 @@ from sar_detect.evaluation.labels import LabelledPhoto
 from sar_detect.files import write_atomically
 from sar_detect.sources.photos import read_photo
 from sar_detect.synthetic.covers import draw_cover
+from sar_detect.synthetic.thermal_ground import draw_thermal_ground
 
 DRAWN = "drawn"  # their source, in a recipe. Their group is the kind of cover
 SIDE_PX = 512
@@ -32,7 +33,10 @@ def draw_ground(
         pieces = _bare_pieces(np.random.default_rng(seed), photos)
         for number, path in tqdm(missing, "drawing ground", leave=False, disable=None):
             rng = np.random.default_rng([seed, number])
-            rgb = draw_cover(rng, kinds[path], pieces[rng.integers(len(pieces))])
+            if kinds[path] == "thermal":
+                rgb = np.dstack([draw_thermal_ground(rng, SIDE_PX)] * 3)
+            else:
+                rgb = draw_cover(rng, kinds[path], pieces[rng.integers(len(pieces))])
             write_atomically(path, simplejpeg.encode_jpeg(rgb, 92, colorsubsampling="420"))
     size_wh = SIDE_PX, SIDE_PX
     return [LabelledPhoto(path, size_wh, _NO_BOXES, _NO_BOXES, DRAWN, kind) for path, kind in kinds.items()]

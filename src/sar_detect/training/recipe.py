@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from sar_detect.errors import UsageError
+from sar_detect.models.spec import Sensor
 
 BUNDLED_PREFIX = "bundled:"
 RECIPES = Path(__file__).parent / "recipes"
@@ -69,6 +70,7 @@ class Ssod(Settings):
 class ModelRecipe(Settings):
     architecture: dict[str, Any] = {}  # not needed with start_from
     role: Literal["scout", "expert", "judge", "teacher"] | None = None
+    sensor: Sensor = "colour"
     start_from: str | None = None  # an earlier model, a checkpoint, an ONNX file, or "bundled:NAME"
     pretrained: bool = True
     prune_to: Annotated[float, Field(gt=0, le=1)] | None = None  # the hidden_share left of a ConvNeXt start
@@ -102,7 +104,7 @@ class ModelRecipe(Settings):
     @property
     def scattered_crops(self) -> int:
         """They are the first of each batch, so that choosing them costs a GPU nothing."""
-        return round(self.batch * self.paste.scatter_share) if self.paste else 0
+        return round(self.batch * self.paste.scatter_share) if self.paste and self.sensor == "colour" else 0
 
     @property
     def teachers(self) -> list[str]:
@@ -128,7 +130,7 @@ class Recipe(Settings):
     label_share: Annotated[float, Field(gt=0, le=1)] = 1.0  # the other photos are used without their labels
     sources: dict[str, Source] = {}
     drawn_ground: dict[
-        Literal["snow", "litter", "seedlings", "surf"], NonNegativeInt
+        Literal["snow", "litter", "seedlings", "surf", "thermal"], NonNegativeInt
     ] = {}  # pictures of each
     search_with: list[str] = []  # in the order of --engine
     models: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], ModelRecipe] = Field(min_length=1)

@@ -35,11 +35,13 @@ from sar_detect.training.recipe import BUNDLED_PREFIX, Recipe
 from sar_detect.training.sampler import CropSampler, Mined
 from sar_detect.training.starting import fresh_network, trained_network
 from sar_detect.training.surveys import survey_false_alarms
+from sar_detect.training.thermal_sampler import ThermalSampler
 from sar_detect.training.trainer import Trainer
 
 HELD_OUT_PIXELS = 2000 * 96**2
 PRUNING_PIXELS = 640 * 64**2
 Sampler = TypeVar("Sampler", bound=CropSampler)
+SAMPLERS = {"colour": CropSampler, "thermal": ThermalSampler}
 log = logging.getLogger(__name__)
 
 
@@ -63,7 +65,8 @@ class TrainingRun:
         else:
             network = self._fit_judge(name) if model.role == "judge" else self._train(name)
             role = None if model.role == "teacher" else model.role
-            spec = ModelSpec(network.strides, network.anchors_wh, model.person_px, role, network.architecture)
+            declared = network.strides, network.anchors_wh, model.person_px, role, network.architecture
+            spec = ModelSpec(*declared, sensor=model.sensor)
             self.ranks.once(lambda: checkpoint.with_suffix(".onnx").unlink(missing_ok=True))
             self.ranks.once(lambda: save_checkpoint(network, spec, checkpoint))
         if model.role != "teacher" and not self.ranks.once(checkpoint.with_suffix(".onnx").exists):
@@ -97,7 +100,7 @@ class TrainingRun:
 
     def _train(self, name: str) -> Network:
         model, folder, ranks = self.recipe.models[name], self.out / name, self.ranks
-        sampler = self._sampler(name, CropSampler)
+        sampler = self._sampler(name, SAMPLERS[model.sensor])
         trainer = self._trainer(name, sampler)
         sampler.seed = [self.recipe.seed, ranks.rank]
         held_out_batches = self._held_out_batches(name)
@@ -107,7 +110,8 @@ class TrainingRun:
             person_scores, false_alarms = (t.numpy() for t in trainer.restore(folder / "state.pt").values())
             log.info("%s: going on after epoch %d", name, len(trainer.progress.history))
         while not trainer.progress.is_finished:
-            masks = self.library.choose(sampler, person_scores, model.paste) if model.paste else {}
+            paste = model.paste if model.sensor == "colour" else None  # warm people need no masks
+            masks = self.library.choose(sampler, person_scores, paste) if paste else {}
             sampler.mined = Mined(false_alarms[:, :4], list(masks.values()))
             seen = trainer.train_epoch(sampler, name)
             person_scores = mining.updated_person_scores(person_scores, seen)
@@ -145,7 +149,7 @@ class TrainingRun:
         plain = self.recipe.models[name].model_copy(
             update={"paste": None, "ssod": None, "distil_margin_px": 0}
         )
-        sampler = CropSampler(self.photos.held_out, plain, self.recipe.sources, [0])
+        sampler = SAMPLERS[plain.sensor](self.photos.held_out, plain, self.recipe.sources, [0])
         count = min(HELD_OUT_PIXELS // (plain.batch * plain.crop_px**2), plain.steps_per_epoch // 4)
         return [sampler[step] for step in range(max(1, count))]
 

@@ -151,7 +151,8 @@ class Trainer:
             images = batch.floats()
             if count := self.recipe.scattered_crops:
                 images[:count] = scatter(images[:count], batch.regions[:count])
-            images = vary_lighting(images)
+            if self.recipe.sensor == "colour":  # a thermal sampler varies its own crops
+                images = vary_lighting(images)
             teacher_maps = self._run(self.teacher, images) if self.teacher else []
         margin_px = self.recipe.distil_margin_px
         batch, images = batch.middle(margin_px), without_margin(images, margin_px)

@@ -1,0 +1,76 @@
+"""Which models search each sensor's pictures. Bundled ones stand in for a sensor that has none given."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Callable, Sequence
+
+from sar_detect.errors import UsageError
+from sar_detect.models.bundle import THERMAL_MODELS, bundled_model
+from sar_detect.models.spec import SENSORS, Sensor
+from sar_detect.runtime.backends.base import Backend
+from sar_detect.runtime.cascade import Cascade
+from sar_detect.runtime.model import Model
+from sar_detect.runtime.presets import DETECTORS, Preset
+
+
+class SensorModels:
+    """The given models open at once, or else the bundled ones for `first`. Others open when first needed.
+
+    A model that declares no sensor searches the pictures of both.
+    """
+
+    def __init__(
+        self,
+        given: Sequence[Path],
+        first: Sensor,
+        preset: Preset,
+        open_backend: Callable[[Path], Backend],
+        batch: int | None,
+        dense: bool,
+        check_weights: Callable[[int], Sequence[float] | None],
+    ) -> None:
+        self._open_backend, self._options = open_backend, (preset, batch, dense)
+        self._lock, self._opened, self._is_closed = threading.Lock(), ExitStack(), False
+        self._cascades: dict[Sensor, Cascade] = {}
+        bundled = {"colour": preset.models, "thermal": THERMAL_MODELS}
+        self.paths = {sensor: [bundled_model(name) for name in bundled[sensor]] for sensor in SENSORS}
+        try:
+            paths = list(given or self.paths[first])
+            self.models = [self._load(path) for path in paths]
+            colour = [model for model in self.models if model.sensor != "thermal"]
+            if colour and all(model.role == "judge" for model in colour):  # it needs boxes to score
+                paths += map(bundled_model, DETECTORS)
+                self.models += map(self._load, paths[len(self.models) :])
+            voters = [model for model in self.models if model.role != "judge"]
+            self.weights = check_weights(len(voters))
+            for sensor in SENSORS:
+                if own := [model for model in self.models if model.sensor in (sensor, None)]:
+                    self.paths[sensor] = [path for path, model in zip(paths, self.models) if model in own]
+                    weights = self.weights and [w for w, model in zip(self.weights, voters) if model in own]
+                    self._cascades[sensor] = Cascade(own, weights, *self._options)
+            self.takes_heat = all(model.takes_heat for model in self.models if model.sensor != "colour")
+        except BaseException:
+            self.close()
+            raise
+
+    def cascade(self, sensor: Sensor) -> Cascade:
+        with self._lock:
+            if self._is_closed:
+                raise UsageError("this Detector is closed")
+            if sensor not in self._cascades:
+                models = [self._load(path) for path in self.paths[sensor]]
+                self._cascades[sensor] = Cascade(models, None, *self._options)
+            return self._cascades[sensor]
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed, self._cascades = True, {}
+            self._opened.close()
+
+    def _load(self, path: Path) -> Model:
+        backend = self._open_backend(path)
+        self._opened.callback(backend.close)
+        return Model(backend, str(path))
