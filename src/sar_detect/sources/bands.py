@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+import logging
 import math
-from typing import Any, NamedTuple, Sequence
+import re
+import sys
+import threading
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
+from typing import Any, Iterator, NamedTuple, Sequence
 
 import cv2
 import numpy as np
 
 from sar_detect.errors import SarError
 
-_CELL_PX = 8
+_CELL_PX, _SAMPLE_PX = 8, 64
 _LEAST_PATCH = np.ones((9, 9), np.uint8)  # in cells: a smaller patch of "no data" is shadow, or dark clothes
 _WHITE, _MID_GREY, _LEAST_GAMMA = 235, 0.4, 0.45
+_CORRUPT = re.compile("corrupt JPEG|premature end", re.IGNORECASE)
+_DAMAGED = "this part of the file is damaged or missing"
 
 
 class Pixels(NamedTuple):
     rgb: np.ndarray
     blank: np.ndarray  # a coarse mask over it, of where the file holds no picture
+
+    def sample(self) -> np.ndarray:
+        """A small square picture of pixels from all over the ground that is not blank."""
+        ground = cv2.resize(self.rgb, self.blank.shape[::-1], interpolation=cv2.INTER_NEAREST)[~self.blank]
+        return ground[np.linspace(0, len(ground) - 1, _SAMPLE_PX**2).astype(int)].reshape(_SAMPLE_PX, -1, 3)
 
 
 class Bands:
@@ -33,6 +46,9 @@ class Bands:
         for labels in kinds, names:  # multispectral cameras put blue first
             if {"red", "green", "blue"} <= set(labels):
                 self._colours = [labels.index(colour) + 1 for colour in ("red", "green", "blue")]
+        self._nodata = (
+            0 if file.nodata is None and kinds[0] != "palette" else file.nodata
+        )  # few declare black
         self._has_mask = [flag.name for flag in file.mask_flag_enums[0]] == ["per_dataset"]
         self._palette = None
         if kinds[0] == "palette":
@@ -47,7 +63,7 @@ class Bands:
 
         file, mask = self._file, None
         where = {"window": (rect[1::2], rect[::2]), "out_shape": size_wh[::-1]}
-        try:
+        with _failing_on_damage():
             if self._has_mask or self._alpha:
                 mask = file.read_masks(1, **where) if self._has_mask else file.read(self._alpha, **where)
                 if not mask.any():
@@ -55,20 +71,16 @@ class Bands:
             is_shrunk = size_wh[0] < rect[2] - rect[0] or size_wh[1] < rect[3] - rect[1]
             method = "nearest" if self._palette is not None else "average" if is_shrunk else "bilinear"
             return file.read(self._colours, **where, resampling=Resampling[method]), mask
-        except OSError:
-            raise SarError("this part of the file is damaged or missing") from None
 
     def to_pixels(self, planes: np.ndarray, mask: np.ndarray | None, fill: Sequence[int]) -> Pixels | None:
-        # Many mosaics have a black surround, and do not declare it.
-        nodata = 0 if self._file.nodata is None and self._palette is None else self._file.nodata
-        is_void = np.logical_and.reduce(planes == nodata)
+        is_void = np.logical_and.reduce(planes == self._nodata)
         if planes.dtype.kind == "f":
             is_void |= ~np.isfinite(planes).all(0)
         blank = cv2.dilate(cv2.erode(_cells(is_void), _LEAST_PATCH), _LEAST_PATCH)
         if mask is not None:
             is_void |= mask == 0
             blank |= _cells(mask == 0)
-        if is_void.all():
+        if blank.all() or is_void.all():
             return None
         if self._palette is not None:
             rgb = self._palette[planes[0]]
@@ -77,18 +89,36 @@ class Bands:
             rgb = cv2.merge(list(planes) * (3 // len(planes)))
         if blank.any():
             near = cv2.resize(cv2.dilate(blank, None), is_void.shape[::-1], interpolation=cv2.INTER_NEAREST)
-            plain = cv2.merge([np.full(is_void.shape, level, np.uint8) for level in fill])
-            cv2.copyTo(plain, near & is_void, rgb)
+            row = np.full((1, *rgb.shape[1:]), fill, np.uint8)
+            cv2.copyTo(row.repeat(len(rgb), 0), near & is_void, rgb)
         return Pixels(rgb, blank > 0)
+
+
+@contextmanager
+def _failing_on_damage() -> Iterator[None]:
+    """Of a corrupt JPEG block GDAL only warns, in rasterio's log, and gives the rest of it in grey."""
+    log, listener, thread = (
+        logging.getLogger("rasterio"),
+        BufferingHandler(sys.maxsize),
+        threading.get_ident(),
+    )
+    listener.addFilter(lambda line: line.thread == thread and bool(_CORRUPT.search(line.getMessage())))
+    log.addHandler(listener)
+    try:
+        yield
+    except OSError:
+        raise SarError(_DAMAGED) from None
+    finally:
+        log.removeHandler(listener)
+    if listener.buffer:
+        raise SarError(_DAMAGED)
 
 
 def _cells(pixels: np.ndarray) -> np.ndarray:
     """As uint8: 1 for each cell that is at least half set."""
     size = [math.ceil(side / _CELL_PX) for side in pixels.shape[::-1]]
-    if not pixels.any():
-        return np.zeros(size[::-1], np.uint8)
-    shares = cv2.resize(pixels.view(np.uint8) * np.uint8(255), size, interpolation=cv2.INTER_AREA)
-    return (shares >= 127).astype(np.uint8)
+    samples = cv2.resize(pixels.view(np.uint8), [2 * side for side in size], interpolation=cv2.INTER_NEAREST)
+    return cv2.resize(samples, size, interpolation=cv2.INTER_AREA)  # which rounds a half up
 
 
 def _exposed(planes: np.ndarray, is_void: np.ndarray) -> np.ndarray:

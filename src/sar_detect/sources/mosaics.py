@@ -63,6 +63,7 @@ class Mosaic:
     """Any thread may read it. Raises SarError for what is not a picture."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._file = file = _open(path)
         self._bands, self._turn = Bands(file), threading.Lock()
         self.size_wh: tuple[int, int] = file.width, file.height
@@ -108,14 +109,14 @@ class Mosaic:
             for (j, y), (i, x) in product(rows, columns)
         ]
 
-    def grid(self, window: Window) -> Grid | None:
+    def grid(self, rect: Rect, size_wh: tuple[int, int]) -> Grid | None:
         """None if the file does not say where on Earth it is."""
-        x1, y1, x2, y2 = window.rect
+        x1, y1, x2, y2 = rect
         corners = self.lonlat(np.array([(x1, y1), (x2, y1), (x2, y2), (x1, y2)]))
         steps_m = self._steps_m(np.array([x1 + x2, y1 + y2]) / 2)
         if corners is None or steps_m is None or not self._is_placed:
             return None
-        pixel_m = float(f"{max(steps_m * np.maximum(np.divide((x2 - x1, y2 - y1), window.size_wh), 1)):.4g}")
+        pixel_m = float(f"{max(steps_m * np.maximum(np.divide((x2 - x1, y2 - y1), size_wh), 1)):.4g}")
         a, b, c, d = ((lon, lat) for lon, lat in corners.round(8).tolist())
         return Grid((a, b, c, d), pixel_m, mosaic_error_m(pixel_m, self._datum_m))
 
@@ -143,7 +144,13 @@ class Mosaic:
         import rasterio
 
         with self._turn, rasterio.Env(GDAL_CACHEMAX=self._cache_bytes):
-            planes = self._bands.read(rect, size_wh)
+            try:
+                planes = self._bands.read(rect, size_wh)
+            except SarError:  # the cache would give the next window a garbled block without complaint
+                self._file.close()
+                self._file = _open(self._path)
+                self._bands = Bands(self._file)
+                raise
         return planes and self._bands.to_pixels(*planes, fill)
 
     @property
