@@ -180,6 +180,18 @@ def test_a_grey_mosaic_is_not_scanned_however_much_is_masked(command):
     assert (statuses(), scanned_m2()) == (["partial"], 0)
 
 
+def test_cloud_is_not_scanned_however_much_is_masked(command, monkeypatch):
+    monkeypatch.setattr(mosaics, "_SIDE_PX", 2000)
+    valid = np.zeros((1500, 1500), np.uint8)
+    valid[:600, :300] = 255
+    mosaic(
+        np.full((3, 1500, 1500), [[[180]], [[182]], [[187]]], np.uint8) + planes([], (1500, 1500)) // 64,
+        mask=valid,
+    )
+    command("run", "card")
+    assert ([record.reason for record in read_records("results")], scanned_m2()) == (["fog, cloud or sky"], 0)
+
+
 def test_people_side_by_side_across_a_seam_stay_apart(command):
     people = [(270, 60), (300, 60), (330, 60), (275, 200), (325, 200)]
     mosaic(planes(people))

@@ -18,13 +18,14 @@ from sar_detect.search.ledger import Ledger
 from sar_detect.search.parts import Parts, search_in_parts
 from sar_detect.search.pipeline import Capture, Pipeline
 from sar_detect.sources.mosaics import Mosaic, Window
+from sar_detect.sources.quality import restore_and_judge
 from sar_detect.sources.thermal import thermal_fault
 from sar_detect.store.records import Mask, Record, Sighting, WindowRecord
 
 _SAME_BOX_IOU = 0.3
 _NO_CELL = (-2, -2)  # of windows from before a change of the grid, which any of today's may overlap
 # Black, white or grey would be judged as darkness or fog, and spoil the verdict on the rest of the window.
-_PLAIN_GROUND = (96, 108, 72)
+_PLAIN_GROUND, _MOST_FILL = (96, 108, 72), 0.2
 
 
 def search_mosaic(ledger: Ledger, path: Path) -> Iterator[Record]:
@@ -98,8 +99,8 @@ def _records(parts: Parts, mosaic: Mosaic, done: dict[str, WindowRecord]) -> Ite
         if record.grid and record.grid.person_px < PERSON_PX_LIMITS[0]:  # there would be only false alarms
             locate_window(record)
             return
-        if record.blank:  # the fill would hide that the rest has no colour
-            capture.fault = thermal_fault(pixels.sample(), parts.path)
+        if pixels.blank.mean() > _MOST_FILL:
+            capture.fault = _fault_of(pixels.inner_part(), parts.path)
         pipeline.prepare(capture, pixels.rgb, parts.path)
         if record.grid:
             capture.extra_person_px, capture.sizes_are_known = record.grid.sizes_px, True
@@ -117,6 +118,12 @@ def _records(parts: Parts, mosaic: Mosaic, done: dict[str, WindowRecord]) -> Ite
             yield result.record
         elif capture.record.status == "partial" and not capture.earlier:
             yield capture.record
+
+
+def _fault_of(ground: np.ndarray, path: Path) -> str | None:
+    """What spoils all of a window's ground. Beside much fill, a lack of colour, blur or fog could pass."""
+    fault, unseen = restore_and_judge(ground)[1]
+    return thermal_fault(ground, path) or (fault if unseen is not None and unseen.all() else None)
 
 
 def _window_id(file_id: str, window: Window) -> str:

@@ -16,7 +16,7 @@ import numpy as np
 
 from sar_detect.errors import SarError
 
-_CELL_PX, _SAMPLE_PX = 8, 64
+_CELL_PX = 8
 _LEAST_PATCH = np.ones((9, 9), np.uint8)  # in cells: a smaller patch of "no data" is shadow, or dark clothes
 _WHITE, _MID_GREY, _LEAST_GAMMA = 235, 0.4, 0.45
 _CORRUPT = re.compile("corrupt JPEG|premature end", re.IGNORECASE)
@@ -27,10 +27,16 @@ class Pixels(NamedTuple):
     rgb: np.ndarray
     blank: np.ndarray  # a coarse mask over it, of where the file holds no picture
 
-    def sample(self) -> np.ndarray:
-        """A small square picture of pixels from all over the ground that is not blank."""
-        ground = cv2.resize(self.rgb, self.blank.shape[::-1], interpolation=cv2.INTER_NEAREST)[~self.blank]
-        return ground[np.linspace(0, len(ground) - 1, _SAMPLE_PX**2).astype(int)].reshape(_SAMPLE_PX, -1, 3)
+    def inner_part(self) -> np.ndarray:
+        """A large rectangle of the picture with nothing blank in it: the largest square, then stretched."""
+        ground = np.pad(~self.blank, 1)
+        room = cv2.distanceTransform(ground.view(np.uint8), cv2.DIST_C, 3)
+        (row, column), reach = np.unravel_index(room.argmax(), room.shape), int(room.max())
+        left, right = _run_round(ground[row - reach + 1 : row + reach].all(0), int(column))
+        top, bottom = _run_round(ground[:, left:right].all(1), int(row))
+        cell_px = np.divide(self.rgb.shape[:2], self.blank.shape)
+        (y1, x1), (y2, x2) = ((np.array([[top, left], [bottom, right]]) - 1) * cell_px).round().astype(int)
+        return np.ascontiguousarray(self.rgb[y1:y2, x1:x2])
 
 
 class Bands:
@@ -112,6 +118,11 @@ def _failing_on_damage() -> Iterator[None]:
         log.removeHandler(listener)
     if listener.buffer:
         raise SarError(_DAMAGED)
+
+
+def _run_round(flags: np.ndarray, at: int) -> tuple[int, int]:
+    """The start and end of the true flags round `at`. The first and last flags are false."""
+    return at + 1 - int(flags[at::-1].argmin()), at + int(flags[at:].argmin())
 
 
 def _cells(pixels: np.ndarray) -> np.ndarray:
