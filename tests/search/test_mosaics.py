@@ -1,7 +1,9 @@
 """`sar-detect run` on GeoTIFF orthomosaics, with a model that finds red rectangles."""
 
 import json
+import os
 import shutil
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -20,6 +22,7 @@ from sar_detect.review.app import create_app
 from sar_detect.runtime.cascade import Cascade
 from sar_detect.search.mosaics import _Seams
 from sar_detect.sources import mosaics
+from sar_detect.sources.bands import Bands
 from sar_detect.sources.photos import decode_photo
 from sar_detect.store.records import Sighting
 from tests.folders import read_records, unfinished
@@ -159,6 +162,16 @@ def test_masked_ground_is_neither_searched_nor_scanned(command, how):
     assert_finds_at(lonlat(PEOPLE[2:]), 0.2)
     assert 0.3 * WHOLE_M2 < scanned_m2() < WHOLE_M2 / 3 + 0.2
     assert not Mission("results").coverage().scanned.intersects(shapely.Point(lonlat([(395, 150)])[0]))
+
+
+def test_blank_tiles_are_decoded_once_and_hide_nothing(command):
+    rgb = np.zeros((3, 300, 1200), np.uint8)
+    rgb[:, 100:200, 1100:] = planes([(50, 50)], (100, 100))
+    mosaic(rgb, compress="deflate", **TILES)
+    with mock.patch.object(Bands, "read", autospec=True, side_effect=Bands.read) as read:
+        with mosaics.Mosaic(Path("card/ortho.tif")) as file:
+            has_ground = [file.read(each.rect, each.size_wh) is not None for each in file.windows()]
+        assert (has_ground, read.call_count) == ([False, False, False, True], 2)
 
 
 def test_black_clothes_are_no_hole_in_the_mosaic(command):
@@ -331,6 +344,26 @@ def test_a_reviewer_sees_a_moved_mosaic_and_marks_a_person(command, table):
     Mission("results").mark(record.key, (440 - left, 40, 460 - left, 60))
     assert_finds_at(lonlat([PEOPLE[2], (450, 50)]))
     assert len(table()) == 2 and sar_detect(["report", "results", "--format", "html"]) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux takes such names")
+@pytest.mark.parametrize("name", [b"a #1?x=2!.TIF", b"caf\xe9.tif"])
+def test_any_name_will_do(command, name):
+    mosaic().rename(Path("card", os.fsdecode(name)))
+    assert command("run", "card") == 0
+    assert_finds_at(lonlat(PEOPLE))
+
+
+def test_a_palette_gives_its_colours(command):
+    colours, indexes = np.unique(
+        ground_with(PEOPLE, SIZE).reshape(-1, 3) // 10 * 10, axis=0, return_inverse=True
+    )
+    with rasterio.open(
+        mosaic(indexes.reshape(1, 300, 600).astype(np.uint8), photometric="palette"), "r+"
+    ) as file:
+        file.write_colormap(1, dict(enumerate(map(tuple, colours.tolist()))))
+    assert command("run", "card") == 0
+    assert_finds_at(lonlat(PEOPLE))
 
 
 def test_a_reader_that_keeps_the_last_line_of_each_id_loses_no_window(command):

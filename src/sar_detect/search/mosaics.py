@@ -16,7 +16,7 @@ from sar_detect.mission.locating import locate_window
 from sar_detect.runtime.scales import PERSON_PX_LIMITS
 from sar_detect.search.ledger import Ledger
 from sar_detect.search.parts import Parts, search_in_parts
-from sar_detect.search.pipeline import Capture, Pipeline
+from sar_detect.search.pipeline import Capture
 from sar_detect.sources.mosaics import Mosaic, Window
 from sar_detect.sources.quality import restore_and_judge
 from sar_detect.sources.thermal import thermal_fault
@@ -65,13 +65,13 @@ def _withdraw_failures(parts: Parts, mosaic: Mosaic) -> None:
         and record.grid
         and record.grid == mosaic.grid(record.rect, _size_wh(record))
     ]
-    if keys:
+    if keys and parts.ledger.detector:
         parts.ledger.append(replace(parts.file, replaces=keys))
 
 
 def _records(parts: Parts, mosaic: Mosaic, done: dict[str, WindowRecord]) -> Iterator[Record]:
     ledger, windows = parts.ledger, mosaic.windows()
-    pipeline, seams = Pipeline(ledger.detector, ledger.locator), _Seams()
+    pipeline, seams = ledger.pipeline(), _Seams()
     _withdraw_failures(parts, mosaic)
 
     def capture_of(window: Window) -> Capture:
@@ -85,13 +85,12 @@ def _records(parts: Parts, mosaic: Mosaic, done: dict[str, WindowRecord]) -> Ite
             own=window.own,
             grid=mosaic.grid(window.rect, window.size_wh),
         )
-        return Capture(record, window, keeps=partial(seams.keeps, window, ledger.detector.min_score))
+        return Capture(record, window, keeps=partial(seams.keeps, window, ledger.min_score))
 
     def load(capture: Capture) -> None:
         record, window = capture.record, capture.origin
         assert isinstance(record, WindowRecord)
-        capture.earlier = ledger.mission.whole(done[record.key]) if record.key in done else None
-        if capture.earlier and not ledger.again:
+        if not ledger.plan(capture, done.get(record.key)):
             return
         if (pixels := mosaic.read(window.rect, window.size_wh, _PLAIN_GROUND)) is None:
             return
@@ -112,7 +111,7 @@ def _records(parts: Parts, mosaic: Mosaic, done: dict[str, WindowRecord]) -> Ite
         )
     searches = pipeline.search_every(map(capture_of, windows), load, ledger.mission.folder)
     for count, (capture, result) in enumerate(searches, 1):
-        ledger.tally.within, capture.rgb = f"window {count:,} of {len(windows):,}", None
+        ledger.tally.within = f"window {count:,} of {len(windows):,}"
         if result and (result.record.was_searched or not capture.earlier):
             seams.note(capture.origin, result.record.sightings)
             yield result.record

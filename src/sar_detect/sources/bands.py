@@ -55,7 +55,7 @@ class Bands:
         self._nodata = (
             0 if file.nodata is None and kinds[0] != "palette" else file.nodata
         )  # few declare black
-        self._has_mask = [flag.name for flag in file.mask_flag_enums[0]] == ["per_dataset"]
+        self.has_mask = [flag.name for flag in file.mask_flag_enums[0]] == ["per_dataset"]
         self._palette = None
         if kinds[0] == "palette":
             self._palette = np.array([colour[:3] for colour in file.colormap(1).values()], np.uint8)
@@ -70,8 +70,8 @@ class Bands:
         file, mask = self._file, None
         where = {"window": (rect[1::2], rect[::2]), "out_shape": size_wh[::-1]}
         with _failing_on_damage():
-            if self._has_mask or self._alpha:
-                mask = file.read_masks(1, **where) if self._has_mask else file.read(self._alpha, **where)
+            if self.has_mask or self._alpha:
+                mask = file.read_masks(1, **where) if self.has_mask else file.read(self._alpha, **where)
                 if not mask.any():
                     return None
             is_shrunk = size_wh[0] < rect[2] - rect[0] or size_wh[1] < rect[3] - rect[1]

@@ -26,6 +26,7 @@ _LARGEST_PERSON_PX = 100  # a finer mosaic is read at a half, a quarter... of it
 _UNKNOWN_PERSON_PX = 80
 _MARGIN, _SHARED = 2.0, 0.5  # in a person's sizes: what a window shows beyond its part, and answers for too
 _CACHE_BYTES, _STRIPS_BYTES, _MOST_CACHE_BYTES = 64 << 20, 256 << 20, 1 << 30
+_MOST_TILE_BYTES = 1 << 16  # a blank one compresses to far less
 _UNKNOWN_DATUM_M = 300.0  # old national datums lie up to about this far from WGS 84
 _COARSEST_PICTURE_M = 0.2
 _ELEVATION_NAME = re.compile(r"(?<![a-z])(d[est]m|dgm|chm|srtm|elev[a-z]*|heights?|terrain)(?![a-z])", re.I)
@@ -48,15 +49,13 @@ def kind_of_map(path: Path) -> Literal["mosaic", "elevation"] | None:
     if path.suffix.lower() not in (".tif", ".tiff"):
         return None
     try:
-        file = _open(path)
-    except (ImportError, SarError):  # reading it as a photo will do, or will say what is wrong
+        with _open(path) as file:
+            if file.transform.is_identity:
+                return None
+            is_elevation = _ELEVATION_NAME.search(path.stem) and Bands(file).may_be_measurements
+    except Exception:  # reading it as a photo will do, or will say what is wrong
         return None
-    with file:
-        if file.transform.is_identity:
-            return None
-        return (
-            "elevation" if Bands(file).may_be_measurements and _ELEVATION_NAME.search(path.stem) else "mosaic"
-        )
+    return "elevation" if is_elevation else "mosaic"
 
 
 class Mosaic:
@@ -66,12 +65,12 @@ class Mosaic:
         self._path = path
         self._file = file = _open(path)
         self._bands, self._turn = Bands(file), threading.Lock()
+        self._blank_tiles: set[bytes] = set()
         self.size_wh: tuple[int, int] = file.width, file.height
         self._to_map = np.reshape(file.transform, (3, 3))[:2]
-        self._to_lonlat, self._datum_m = _transformer(
-            file, self._to_map @ [file.width / 2, file.height / 2, 1]
-        )
-        steps_m = self._steps_m(np.divide(self.size_wh, 2))
+        middle = np.divide(self.size_wh, 2)
+        self._to_lonlat, self._datum_m = _transformer(file, self._to_map @ [*middle, 1])
+        steps_m = self._steps_m(middle)
         is_fine = steps_m is None or steps_m.max() <= _COARSEST_PICTURE_M
         if self._bands.may_be_measurements and not (file.dtypes[0] == "uint16" and is_fine):
             self.close()
@@ -144,6 +143,9 @@ class Mosaic:
         import rasterio
 
         with self._turn, rasterio.Env(GDAL_CACHEMAX=self._cache_bytes):
+            tile = self._only_tile(rect)
+            if tile in self._blank_tiles:
+                return None
             try:
                 planes = self._bands.read(rect, size_wh)
             except SarError:  # the cache would give the next window a garbled block without complaint
@@ -151,7 +153,29 @@ class Mosaic:
                 self._file = _open(self._path)
                 self._bands = Bands(self._file)
                 raise
-        return planes and self._bands.to_pixels(*planes, fill)
+        pixels = planes and self._bands.to_pixels(*planes, fill)
+        if pixels is None and tile is not None:
+            self._blank_tiles.add(tile)
+        return pixels
+
+    def _only_tile(self, rect: Rect) -> bytes | None:
+        """The stored bytes of the tile that fills a rect, if one does. They need decoding only once."""
+        file, (height, width) = self._file, self._file.block_shapes[0]
+        columns = range(rect[0] // width, (rect[2] - 1) // width + 1)
+        rows = range(rect[1] // height, (rect[3] - 1) // height + 1)
+        is_all_in_tiles = file.profile.get("interleave") == "pixel" and not self._bands.has_mask
+        if min(len(columns), len(rows)) < 3 or not is_all_in_tiles:  # with fewer, none may lie whole in it
+            return None
+        tiles = set()
+        with self._path.open("rb", buffering=0) as stored:
+            for column, row in product(columns, rows):
+                tags = (f"BLOCK_{name}_{column}_{row}" for name in ("OFFSET", "SIZE"))
+                start, size = (int(file.get_tag_item(tag, "TIFF", bidx=1) or 0) for tag in tags)
+                stored.seek(start)
+                tiles.add(tile := stored.read(min(size, _MOST_TILE_BYTES)))
+                if len(tiles) > 1 or len(tile) < size:
+                    return None
+        return tiles.pop()
 
     @property
     def _margin_px(self) -> float:
@@ -182,13 +206,16 @@ class Mosaic:
 def _open(path: Path) -> Any:
     import rasterio
 
-    if not path.is_file():  # GDAL would take the name for an address
-        raise SarError("the file is gone")
     try:
-        with warnings.catch_warnings():
+        with path.open("rb") as held, warnings.catch_warnings():  # GDAL could take a name for an address
             warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-            return rasterio.open(path.resolve(), driver="GTiff")
-    except (OSError, ValueError):
+            try:
+                return rasterio.open(path.resolve(), driver="GTiff")
+            except UnicodeEncodeError:  # a name from an old card, on Linux
+                return rasterio.open(f"/dev/fd/{held.fileno()}", driver="GTiff")
+    except OSError as error:
+        if error.strerror:
+            raise SarError(f"the file cannot be read ({error.strerror.lower()})") from None
         raise SarError("the file is damaged, or is not a GeoTIFF") from None
 
 
