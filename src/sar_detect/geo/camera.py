@@ -59,6 +59,7 @@ class Lens(Struct, frozen=True, omit_defaults=True, kw_only=True):
     focal: Tuple[float, float]
     centre: Tuple[float, float] = (0.0, 0.0)  # the optical axis, from the middle of the picture
     distortion: Tuple[float, float, float, float, float] = (0.0, 0.0, 0.0, 0.0, 0.0)  # k1, k2, p1, p2, k3
+    skew: float = 0.0  # how far a rolling shutter has moved each row to the left, for each step down
     focal_sigma: float = 0.03  # as a share; it also stands for distortion that is not modelled
     orientation: int = 1  # EXIF's; the fields above describe the picture as stored, not upright
 
@@ -87,6 +88,7 @@ class Lens(Struct, frozen=True, omit_defaults=True, kw_only=True):
         y = -y if self.orientation in (3, 4, 7, 8) else y
         x, y = (y, x) if self.orientation >= 5 else (x, y)
         x, y = (x - self.centre[0]) / self.focal[0], (y - self.centre[1]) / self.focal[1]
+        x = x + self.skew * y
         if any(self.distortion):
             x, y = self._undistorted(x, y)
         return np.stack([np.ones_like(x), x, y], axis=1)

@@ -11,7 +11,7 @@ import shapely
 from msgspec import Struct
 
 from sar_detect.geo.plane import Plane
-from sar_detect.geo.projection import PERSON_M, SMALLEST_PERSON_PX, Position, _outline
+from sar_detect.geo.projection import PERSON_M, SMALLEST_PERSON_PX, Position, mask_outline
 
 Point = Tuple[float, float]
 
@@ -52,7 +52,7 @@ class Grid(Struct, frozen=True):
         """In longitude and latitude: a box, given in shares too, less the cells of masks over the picture."""
         seen = shapely.box(*box)
         for mask in masks:
-            seen = seen.difference(_outline(mask).buffer(0))
+            seen = seen.difference(mask_outline(mask).buffer(0))
         return None if seen.is_empty else shapely.transform(seen, self._to_lonlat).buffer(0)
 
     def _to_lonlat(self, shares: np.ndarray) -> np.ndarray:

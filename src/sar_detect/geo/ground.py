@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 
 from sar_detect.geo.camera import Pose
+from sar_detect.geo.measurement import MeasuredGround, Measurement
 from sar_detect.geo.terrain import Relief, Terrain
 
 # Without a model: how far the ground beneath may lie from the take-off's height, and how it may slope.
@@ -22,16 +23,22 @@ _FINE_STEPS = np.linspace(0, 1, 9, dtype=np.float32)
 AROUND_TAKEOFF_M = np.meshgrid(np.linspace(-500, 500, 33), np.linspace(-500, 500, 33))
 _SECTOR_EDGES = np.linspace(0, 2 * np.pi, 73)
 _RINGS = 48
+_TREES_M = 10.0
 _SEEN_OVER_M = 1.5  # ground counts as seen if a standing person's head would be
 
 
 class Ground(NamedTuple):
-    """A terrain model as far as it reaches, and level ground beyond. Either may be missing."""
+    """A terrain model as far as it reaches, and measured or level ground beyond. Any may be missing."""
 
     level_drop_m: float | None  # from the camera down to level ground
     relief: Relief | None = None
     camera_m: float = 0.0  # the camera's height in the model's datum
     camera_sigma_m: float = 0.0  # its error, with that of the model
+    measured: MeasuredGround | None = None  # takes the place of level ground
+
+    @property
+    def over_model(self) -> dict[str, Any]:
+        return {"relief": self.relief, "camera_m": self.camera_m, "camera_sigma_m": self.camera_sigma_m}
 
     def cast(self, rays: np.ndarray, lift_m: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
         """Where each ray meets the ground, in its own lengths (inf: never), and whether on the model.
@@ -39,10 +46,9 @@ class Ground(NamedTuple):
         `lift_m` raises the camera.
         """
         reach = np.full(len(rays), np.inf)
-        if self.level_drop_m is not None:
-            np.divide(
-                np.maximum(self.level_drop_m + lift_m, 0), rays[:, 2], out=reach, where=rays[:, 2] > 1e-6
-            )
+        drop_m = self.measured.drops_m(rays)[0] if self.measured else self.level_drop_m
+        if drop_m is not None:
+            np.divide(np.maximum(drop_m + lift_m, 0), rays[:, 2], out=reach, where=rays[:, 2] > 1e-6)
         if self.relief is None or not len(rays):
             return reach, np.zeros(len(rays), bool)
         lengths = np.linalg.norm(rays, axis=1)
@@ -51,9 +57,20 @@ class Ground(NamedTuple):
         on_model = np.isfinite(hit_m)
         return np.where(on_model, hit_m / lengths, np.maximum(reach, clear_m / lengths)), on_model
 
-    def height_sigma_m(self, on_model: np.ndarray, distance_m: np.ndarray) -> np.ndarray:
-        """The error in how far the camera is above each point."""
-        return np.where(on_model, self.camera_sigma_m, np.hypot(LEVEL_SIGMA_M, SLOPE_SIGMA * distance_m))
+    def height_sigmas_m(
+        self, rays: np.ndarray, on_model: np.ndarray, distance_m: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The error in how far the camera is above each point, and the part that can part two views of it.
+
+        A measured flight's error of scale moves its cameras along with its ground, so it parts none.
+        """
+        whole_m = own_m = np.hypot(LEVEL_SIGMA_M, SLOPE_SIGMA * distance_m)
+        if self.measured:
+            drop_m, own_m = self.measured.drops_m(rays)
+            whole_m = np.hypot(own_m, self.measured.scale_sigma * drop_m)
+        return np.where(on_model, self.camera_sigma_m, whole_m), np.where(
+            on_model, self.camera_sigma_m, own_m
+        )
 
     def without_hidden(self, outline: shapely.Geometry) -> shapely.Geometry:
         """Take what lies behind ridges and roofs out of an outline, in metres east and north."""
@@ -100,6 +117,27 @@ def ground_under(
             if np.isfinite(camera_m) and not camera_m < beneath_m + LEAST_HEIGHT_M:  # `beneath_m` may be NaN
                 return Ground(drop_m, relief, camera_m, float(np.hypot(sigma_m, terrain.sigma_m)))
     return None if drop_m is None else Ground(drop_m)
+
+
+def measured_ground(measurement: Measurement, tagged: Ground | None, relief: Relief | None) -> Ground:
+    """With an elevation model, the pictures tell the camera's height over it, unless the tags tell it better.
+
+    `tagged` is the ground by the tags alone.
+    """
+    measured = MeasuredGround(measurement)
+    ground = Ground(measurement.height_m, measured=measured)
+    north, east, down = measured.points_m().T
+    camera_m = relief.heights_m(east[None], north[None])[0] + down if relief and len(down) else np.empty(0)
+    if relief is None or not np.isfinite(camera_m).any():
+        return ground._replace(**tagged.over_model) if tagged and tagged.relief else ground
+    # Trees that a model of the bare earth lacks can only make the camera seem lower.
+    low_m, best_m, high_m = np.nanpercentile(camera_m, [30, 70, 90]).tolist()
+    errors_m = [measurement.scale_sigma * measurement.height_m, (high_m - low_m) / 2, relief.tile.sigma_m]
+    sigma_m = float(np.linalg.norm(errors_m))
+    if tagged and tagged.relief and tagged.camera_sigma_m < sigma_m:
+        if abs(tagged.camera_m - best_m) < _TREES_M + 3 * sigma_m:
+            return ground._replace(**tagged.over_model)
+    return ground._replace(relief=relief, camera_m=best_m, camera_sigma_m=sigma_m)
 
 
 def _camera_heights(

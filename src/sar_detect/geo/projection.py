@@ -23,6 +23,7 @@ _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 _BORDER = np.concatenate([a + (b - a) * _SIDE_STEPS for a, b in zip(_CORNERS, np.roll(_CORNERS, -1, axis=0))])
 _DOWN = np.array([[0.0, 0.0, 1.0]])
 _OUTLINE_TOLERANCE_M = 0.5
+_OWN_RELIEF = 0.35  # each measured picture has its own grid of the ground, which errs partly in its own way
 _NEAR_HORIZON = "it is too near the horizon, or above it"
 _ALTERED = {
     "stitched": "the photo is a panorama; search the photos that it was made from",
@@ -39,7 +40,7 @@ class Position(NamedTuple):
     # The parts of the error by which two views of one person can differ, as one sigma: this picture's own
     # scatter, and how far east and north the point moves if the ground is lower than supposed.
     spread_m: tuple[float, float, float]
-    on_terrain: bool
+    on_terrain: bool  # the ground's height is known there, from an elevation model or from the pictures
 
 
 class Footprint(NamedTuple):
@@ -51,8 +52,15 @@ class Projection:
     """A camera over the ground. Whatever is unknown may be None; the answers then say so."""
 
     def __init__(
-        self, pose: Pose, lens: Lens | None, size_wh: tuple[int, int], ground: Ground | None
+        self,
+        pose: Pose,
+        lens: Lens | None,
+        size_wh: tuple[int, int],
+        ground: Ground | None,
+        scatter: float | None = None,
     ) -> None:
+        """`scatter` is that of a `Measurement`, if the pose is one."""
+        self.scatter = scatter
         self.pose, self.lens, self.size_wh, self.ground = pose, lens, size_wh, ground
         self._rotation = rotation(pose.yaw_deg or 0, pose.pitch_deg or 0, pose.roll_deg)
 
@@ -97,7 +105,9 @@ class Projection:
 
         off_axis = np.hypot(in_camera[:, 1], in_camera[:, 2])
         aim_sigma = np.hypot(np.radians(pose.tilt_sigma_deg), lens.focal_sigma * off_axis / (1 + off_axis**2))
-        height_sigma_m = np.hypot(ground.height_sigma_m(on_model, distance_m), BODY_SIGMA_M)
+        height_sigma_m, own_sigma_m = np.hypot(
+            ground.height_sigmas_m(rays, on_model, distance_m), BODY_SIGMA_M
+        )
         by_aim, by_height = _outward_sigmas_m(ground, rays, distance_m, aim_sigma, height_sigma_m)
         across = np.hypot(range_m * aim_sigma, distance_m * np.radians(pose.yaw_sigma_deg))
         is_usable = is_met & (_Z90 * by_aim <= range_m / 2) & np.isfinite(by_height)
@@ -109,11 +119,16 @@ class Projection:
         )
         # Most of a receiver's error lasts for minutes, and so is common to overlapping pictures.
         scatter_m = np.sqrt((by_aim**2 + across**2) / 2 + (pose.position_sigma_m / 2) ** 2)
+        by_height *= own_sigma_m / height_sigma_m
+        if self.scatter is not None:  # measured neighbours share nearly all of their error
+            by_ties = self.scatter * range_m / np.sqrt(np.maximum(rays[:, 2], 0.05))
+            scatter_m = np.hypot(by_ties, _OWN_RELIEF * by_height)
         spread_m = np.column_stack([scatter_m, outward * by_height[:, None]]).round(1).tolist()
         lon, lat = Plane(*pose.fix).to_lonlat(outward * distance_m[:, None]).T
         lons, lats = ((lon + 180) % 360 - 180).round(7).tolist(), lat.round(7).tolist()
         radii = (np.ceil(error_m * 10) / 10).tolist()
-        positions = map(Position, lats, lons, radii, map(tuple, spread_m), on_model.tolist())
+        is_known = (on_model | bool(ground.measured)).tolist()
+        positions = map(Position, lats, lons, radii, map(tuple, spread_m), is_known)
         return [
             position if usable else _NEAR_HORIZON for position, usable in zip(positions, is_usable.tolist())
         ]
@@ -125,7 +140,7 @@ class Projection:
         depths = self._frame[1]
         # Height above take-off is easily wrong by a factor of two in hills.
         is_sure = self.ground and self.is_on_terrain and self.ground.camera_sigma_m < 0.1 * depths.min()
-        margin = 1.4 if is_sure else 2.0
+        margin = 1.4 if is_sure or self.scatter is not None else 2.0
         sizes_px = self._person_px_at_1m / np.maximum([depths.max() * margin, depths.min() / margin], 0.1)
         smallest, largest = np.clip(sizes_px, SMALLEST_PERSON_PX, LARGEST_PERSON_PX).round().tolist()
         return smallest, largest
@@ -160,7 +175,7 @@ class Projection:
             return Footprint(None, too_far)
         if unseen is not None:
             parts = shapely.transform(
-                _outline(unseen), lambda xy: lens.rays(xy * self.size_wh, self.size_wh)[:, 1:]
+                mask_outline(unseen), lambda xy: lens.rays(xy * self.size_wh, self.size_wh)[:, 1:]
             )
             seen = seen.buffer(0).difference(parts.buffer(0))
 
@@ -203,7 +218,7 @@ def _frame_rays(lens: Lens, size_wh: tuple[int, int]) -> np.ndarray:
     return lens.rays(np.vstack([_BORDER, [0.5, 0.5]]) * size_wh, size_wh)
 
 
-def _outline(mask: np.ndarray) -> shapely.Geometry:
+def mask_outline(mask: np.ndarray) -> shapely.Geometry:
     """Round a mask's cells and a margin, in shares of the picture's width and height."""
     rows, columns = np.nonzero(np.diff(mask, axis=1, prepend=False, append=False))
     # The margin is as much as simplifying can take off.

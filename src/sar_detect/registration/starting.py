@@ -1,0 +1,148 @@
+"""A first estimate of a block, from two linear problems, so that it needs no angles and no height.
+
+Each tie's plane says which way is down for both cameras, how one is turned from the other, and how far it
+moved in heights above the ground. The fixes then give north and the scale.
+"""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+from sar_detect.registration.block import Block, Estimate, turned
+
+_FROM_OPENCV = np.array([[0.0, 0, 1], [1, 0, 0], [0, 1, 0]])  # its cameras' axes are right, down, forward
+_FORWARD = np.array([1.0, 0, 0])
+_TURN_SIGMA, _DOWN_SIGMA, _TAG_SIGMA = 0.05, 0.2, 0.3  # in radians
+_STEP_SIGMA = 0.05  # in heights
+_ROUNDS = (np.inf, 10, 5, 3, 2, 2)  # the misfit, in sigmas, at which an equation counts for half
+_MOST_MISFIT = 8.0
+_LEAST_HEIGHT_M = 1.0
+
+
+def first_estimate(block: Block) -> tuple[Estimate, np.ndarray]:
+    """Also gives a mask of the ties that fit neither the others nor the fixes."""
+    first, second = block.pairs.T
+    starts = np.searchsorted(block.tie_of, np.arange(len(first)))
+    steps = [
+        _step(block, pair, block.uv[start : start + tie.on_plane])
+        for start, (pair, tie) in zip(starts, block.ties.items())
+    ]
+    turns, moves, normals = map(np.array, zip(*steps))
+    trust = np.sqrt(np.minimum([tie.on_plane / 40 for tie in block.ties.values()], 1))
+    levelling = _levelling(_downs(block, turns, moves, normals, trust))
+
+    # As complex numbers, north + i east: each camera's height times its heading, and its place.
+    level_turns = levelling[second] @ turns @ levelling[first].transpose(0, 2, 1)
+    headings = (
+        level_turns[:, 0, 0] + level_turns[:, 1, 1] + 1j * (level_turns[:, 1, 0] - level_turns[:, 0, 1])
+    )
+    ratios = np.exp(-1j * np.angle(headings)) * np.clip(1 - (moves * normals).sum(1), 0.3, 3)
+    level_moves = turned(levelling[first], moves) @ [1, 1j, 0]
+    scales, places, misfits = _scales_and_places(block, ratios, level_moves, trust)
+
+    heights, yaws = np.maximum(np.abs(scales), _LEAST_HEIGHT_M), np.angle(scales)
+    about_down = np.zeros((block.count, 3, 3))
+    about_down[:, 0, 0] = about_down[:, 1, 1] = np.cos(yaws)
+    about_down[:, 1, 0], about_down[:, 0, 1], about_down[:, 2, 2] = np.sin(yaws), -np.sin(yaws), 1
+    estimate = Estimate(
+        about_down @ levelling,
+        np.column_stack([places.real, places.imag, -heights]),
+        heights,
+        np.zeros((block.count, 2)),
+        np.zeros((len(block.first_views), 4)),
+        np.zeros((block.flights.max() + 1, 2)),
+        np.zeros(2),
+    )
+    return estimate, misfits > _MOST_MISFIT
+
+
+def _step(block: Block, pair: tuple[int, int], uv: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The turn from the first camera's frame to the second's; and in the first's, the move and the normal."""
+    homography = cv2.findHomography(uv[:, 0], uv[:, 1])[0]
+    if homography is None:
+        return np.eye(3), np.zeros(3), _FORWARD
+    middle = np.array([*uv[:, 0].mean(axis=0), 1])
+    options = []
+    decomposed = cv2.decomposeHomographyMat(homography * np.sign(homography[2] @ middle), np.eye(3))[1:]
+    for turn, shift, normal in zip(*decomposed):
+        if np.isfinite(turn).all() and middle @ normal >= 0:  # the ground is in front of the camera
+            turn = _FROM_OPENCV @ turn @ _FROM_OPENCV.T
+            move, down = -turn.T @ _FROM_OPENCV @ shift.ravel(), _FROM_OPENCV @ normal.ravel()
+            # Two answers fit a plane. In the false one, the ground is a wall across the line of flight.
+            oddity = _oddity(block, pair[0], down) + _oddity(block, pair[1], turn @ down)
+            options.append((oddity, turn, move, down))
+    return min(options, key=lambda option: option[0])[1:] if options else (np.eye(3), np.zeros(3), _FORWARD)
+
+
+def _oddity(block: Block, view: int, down: np.ndarray) -> float:
+    """Cameras look down or ahead, with the horizon level and the sky above it."""
+    across, below = block.upright[view] @ down
+    oddity = 4 * across**2 + 4 * min(below, 0) ** 2 + 1 - down[0]
+    return oddity + (1 - down @ block.rotations[view, 2] if block.has_pitch[view] else 0)
+
+
+def _downs(
+    block: Block, turns: np.ndarray, moves: np.ndarray, normals: np.ndarray, trust: np.ndarray
+) -> np.ndarray:
+    """Which way is down, in each camera's frame."""
+    (first, second), count = block.pairs.T, len(turns)
+    picks = sparse.identity(3 * block.count, format="csr")
+    of_first, of_second = (picks[(3 * views[:, None] + np.arange(3)).ravel()] for views in (first, second))
+    turning = sparse.bsr_matrix((turns, np.arange(count), np.arange(count + 1)))
+    equations = sparse.vstack([of_second - turning @ of_first, of_first, picks], "csr")
+    supposed = np.where(block.has_pitch[:, None], block.rotations[:, 2], _FORWARD)
+    wanted = np.concatenate([np.zeros((count, 3)), normals, supposed]).ravel()
+    parallax = np.minimum(np.linalg.norm(moves, axis=1) / 0.2, 1)  # a camera that only turns sees no plane
+    weights = np.concatenate(
+        [trust / _TURN_SIGMA, trust * parallax / _DOWN_SIGMA, np.where(block.has_pitch, 1 / _TAG_SIGMA, 0.1)]
+    )
+    eased = weights
+    for halving in _ROUNDS[1:]:
+        downs = _least_squares(equations, wanted, np.repeat(eased, 3)).reshape(-1, 3)
+        downs /= np.linalg.norm(downs, axis=1, keepdims=True) + 1e-12
+        misfits = np.linalg.norm((equations @ downs.ravel() - wanted).reshape(-1, 3), axis=1) * weights
+        eased = weights / np.hypot(1, 2 * misfits / halving)
+    return downs
+
+
+def _levelling(downs: np.ndarray) -> np.ndarray:
+    """Rotations that put down in its place, with any heading."""
+    north = np.cross(np.eye(3)[np.abs(downs).argmin(axis=1)], downs)
+    north /= np.linalg.norm(north, axis=1, keepdims=True)
+    return np.stack([north, np.cross(downs, north), downs], axis=1)
+
+
+def _scales_and_places(
+    block: Block, ratios: np.ndarray, moves: np.ndarray, trust: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    (first, second), count, ties = block.pairs.T, block.count, len(ratios)
+    picks = sparse.identity(2 * count, complex, "csr")
+    equations = sparse.vstack(
+        [
+            0.5 * (picks[second] - sparse.diags(ratios) @ picks[first]),
+            picks[count + second] - picks[count + first] - sparse.diags(moves) @ picks[first],
+            picks[count:],
+        ],
+        "csr",
+    )
+    fixes = block.fixes @ [1, 1j]
+    wanted = np.concatenate([np.zeros(2 * ties), fixes])
+    height_m = np.median(np.abs(fixes[second] - fixes[first])) / max(np.median(np.abs(moves)), 0.01)
+    tie_weights = trust / (_STEP_SIGMA * max(height_m, _LEAST_HEIGHT_M))
+    fix_weights = 1 / np.hypot(block.fix_sigmas, _STEP_SIGMA * height_m)
+    misfits = np.zeros(ties)
+    for halving in _ROUNDS:
+        eased = tie_weights / (1 + (misfits / halving) ** 2) ** 0.75
+        solved = _least_squares(equations, wanted, np.concatenate([eased, eased, fix_weights]))
+        sizes = np.maximum((np.abs(solved[first]) + np.abs(solved[second])) / 2, _LEAST_HEIGHT_M)
+        misfits = np.hypot(*np.abs(equations @ solved)[: 2 * ties].reshape(2, -1)) / (_STEP_SIGMA * sizes)
+    return solved[:count], solved[count:], misfits
+
+
+def _least_squares(equations: sparse.csr_matrix, wanted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    weighed = sparse.diags(weights**2) @ equations.conj()
+    normal = weighed.T @ equations + 1e-9 * sparse.identity(equations.shape[1])
+    return spsolve(normal.tocsc(), weighed.T @ wanted)
