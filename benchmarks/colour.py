@@ -29,9 +29,7 @@ SCRAPS, ON_IT_PX = 6, 10
 def measure(photos: list[np.ndarray], name: str, size_wh: tuple[float, float], seed: int) -> np.ndarray:
     """The share found in sun and in shade, the other clues a photo, and CPU milliseconds for 12 MP."""
     dyes = DYES.get(name) or [dye for each in VIVID for dye in DYES[each]]
-    finder, rows = ColourFinder(name), []
-    for photo in photos[1::3]:  # as a run does
-        finder.learn(photo)
+    finder, rows = ColourFinder(name, [photos[len(photos) // 2]]), []  # a run samples one photo in 12
     for index, photo in enumerate(photos):
         pasted, scraps = scatter(photo, dyes, size_wh, SCRAPS, seed + index)
         start_s = time.process_time()

@@ -11,6 +11,7 @@ from sar_detect.detections import Detections
 from sar_detect.errors import DeviceError
 from sar_detect.geo.plane import Plane
 from sar_detect.runtime.cascade import Cascade
+from sar_detect.runtime.outcome import Search
 from sar_detect.search.pipeline import Capture, Pipeline
 from sar_detect.sources.video import Video
 from sar_detect.store.records import FileRecord, FrameRecord
@@ -195,12 +196,10 @@ def test_a_track_ranks_by_its_stored_evidence_and_not_by_its_best_frame(tmp_path
         pipeline.prepare(capture, ground_with())
         return pipeline.finish(
             capture,
-            SimpleNamespace(
-                detections=boxes, person_px=(8, 60), fault=None, shortfall=None, unseen=None, embeddings=None
-            ),
+            Search(boxes, (8, 60), None, {}, ()),
         ).record
 
-    pipeline = Pipeline(SimpleNamespace(min_score=0.25), Locator())
+    pipeline = Pipeline(SimpleNamespace(min_score=0.25, sensor=None), Locator())
     steady, flash = write(tmp_path, [add(pipeline, number) for number in range(30)]).finds()
     assert (steady.score, steady.evidence, flash.score) == (0.6, 0.6, 0.95) and flash.evidence < 0.3
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import argparse
 import gc
-import os
-import shlex
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Iterator, Sequence
 
 from sar_detect.cli.detector_options import add_detector_arguments, detector_from
+from sar_detect.cli.finder_options import add_finder_arguments
 from sar_detect.cli.geo_options import add_geo_arguments, locator_from
+from sar_detect.cli.shell import program, quoted
+from sar_detect.colour.names import parse_colours
 from sar_detect.errors import SarError, UsageError
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "inputs",
         nargs="*",
         metavar="INPUT",
-        help="photos, videos, GeoTIFF mosaics, folders or globs; none, to correct all positions in --out",
+        help="photos, videos, GeoTIFF mosaics, folders or globs; none, to add colours or positions to --out",
     )
     parser.add_argument(
         "--out",
@@ -43,13 +44,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--reset-positions", action="store_true", help="drop the position options of earlier runs"
     )
+    add_finder_arguments(parser)
     add_detector_arguments(parser)
     add_geo_arguments(parser)
 
 
 def main(args: argparse.Namespace) -> int:
-    status = search(args.inputs, args, locator_from(args), args.again, args.reset_positions)
-    print(f"\nCheck the finds with: sar-detect review {quoted(args.out)}")
+    colours = parse_colours(args.colour)
+    status = search(args.inputs, args, locator_from(args), args.again, args.reset_positions, colours)
+    print(f"\nCheck the finds with: {program()} review {quoted(args.out)}")
     return status
 
 
@@ -59,6 +62,7 @@ def search(
     locator: Locator,
     again: bool = False,
     reset: bool = False,
+    colours: tuple[str, ...] = (),
     **settings: Any,
 ) -> int:
     """Search into `args.out`, showing progress and then a summary. Returns the exit status."""
@@ -70,8 +74,11 @@ def search(
     from sar_detect.store.folder import RECORDS_FILE, Writer
     from sar_detect.store.records import PictureRecord, Placement
 
-    if not names and not ((reset or locator.placement != Placement()) and (args.out / RECORDS_FILE).exists()):
-        raise UsageError("name an INPUT to search, or give position options and the --out folder to correct")
+    has_changes = colours or reset or locator.placement != Placement()
+    if not names and not (has_changes and (args.out / RECORDS_FILE).exists()):
+        raise UsageError(
+            "name an INPUT to search, or give position options or --colour, and an --out of results"
+        )
     inputs = find_inputs(names, locator) if names else Inputs()
     detections = failures = 0
     gc.set_threshold(200_000)  # by default, collecting takes a third of the time to read a large mission
@@ -79,11 +86,13 @@ def search(
         detector = stack.enter_context(detector_from(args)) if names else None
         run = FileSearch(stack.enter_context(Writer(args.out)), locator, reset)
         try:
-            if detector is None:
+            if not (names or colours):
                 run.place(everything=True)
                 return 0
+            if not names:
+                names, inputs, again = [run.mission.name], run.lacking(colours), False
             with tqdm(total=len(inputs.to_search), unit="file", leave=False, miniters=0) as progress:
-                for record in run.search(names, inputs, detector, again, **settings):
+                for record in run.search(names, inputs, detector, again, colours, **settings):
                     detections += len(record.detections) if isinstance(record, PictureRecord) else 0
                     failures += record.status == "failed"
                     at = run.tally.within and f", {run.tally.within}"
@@ -96,7 +105,7 @@ def search(
             ) from error
         finally:
             print(summarise(run.mission, list(_notes(run.tally, inputs))))
-    return 1 if failures else 0
+    return 1 if failures or run.tally.missed else 0
 
 
 def _notes(tally: Tally, inputs: Inputs) -> Iterator[str]:
@@ -104,6 +113,7 @@ def _notes(tally: Tally, inputs: Inputs) -> Iterator[str]:
 
     for title, paths in (
         ("Done by an earlier run", tally.known),
+        ("NOT searched for the colour: unreadable, changed or moved (name their new place)", tally.missed),
         ("Hidden, so left out", inputs.hidden),
         ("Elevation models, so not searched (see --dem)", inputs.elevations),
         ("Elevation tiles that cover NONE of the flight", tally.unused_tiles),
@@ -118,8 +128,3 @@ def _notes(tally: Tally, inputs: Inputs) -> Iterator[str]:
     # Every kind is named, so that one that holds imagery cannot hide among hundreds of logs.
     if kinds := Counter(printable(path.suffix.lower() or path.name) for path in inputs.others):
         yield "Not photos or video: " + ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
-
-
-def quoted(path: Path) -> str:
-    """As it must be typed in this system's shell."""
-    return f'"{path}"' if os.name == "nt" else shlex.quote(str(path))

@@ -90,7 +90,7 @@ def _stream(args: argparse.Namespace, stop: threading.Event, on_turn: Callable[[
         )
         least = args.alert_score or default_alert_score(detector)
         print(f"Alerts go out from a score of {least:g}.", file=sys.stderr)
-        search.run(detector, recorder, [outbox.post for outbox in outboxes], stop, video, least)
+        search.run(detector, recorder, [outbox.post for outbox in outboxes], stop, video, least, args.colour)
     print(
         f"\nFrames searched: {search.searched}, failed: {search.failed}, dropped: {search.dropped}. "
         f"Gaps, NOT searched: {search.gaps}. Alerts: {search.alerts}. "
@@ -117,7 +117,7 @@ def preflight(args: argparse.Namespace) -> Iterator[Check]:
     locator = locator_from(args)
     with ExitStack() as stack:
         navigation, links, _ = _connect(args, stack)
-        check, frame = trials.check_camera(stack.enter_context(navigation.camera))
+        check, frame = trials.check_camera(stack.enter_context(navigation.camera), args.sensor)
         yield check
         yield trials.check_telemetry(navigation, locator)
         try:

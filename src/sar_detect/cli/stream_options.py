@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from sar_detect.cli.detector_options import add_detector_arguments
+from sar_detect.cli.finder_options import add_finder_arguments
 from sar_detect.cli.geo_options import add_geo_arguments
+from sar_detect.colour.names import parse_colours
 from sar_detect.errors import UsageError
 from sar_detect.onboard import BUNDLED_ALERT_SCORE
 from sar_detect.runtime.presets import PRESETS
@@ -97,6 +99,7 @@ def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--callsign", default="SAR", help="this aircraft's name in ATAK (default: %(default)s)")
 
+    add_finder_arguments(parser)
     add_detector_arguments(parser)
     add_geo_arguments(parser)
     parser.set_defaults(preset=DEFAULT_PRESET, given=set())
@@ -112,6 +115,7 @@ def with_config(args: argparse.Namespace) -> argparse.Namespace:
         args = argparse.Namespace(**{**vars(configured), **{name: getattr(args, name) for name in given}})
     if not args.source:
         raise UsageError("name a SOURCE, or a --config file that has one")
+    args.colour = parse_colours(args.colour)
     min_score = PRESETS[args.preset].min_score if args.min_score is None else args.min_score
     if args.alert_score and args.alert_score < min_score:  # such faint tracks are neither kept nor remembered
         raise UsageError(
@@ -150,7 +154,7 @@ def _as_arguments(config: dict[str, Any]) -> list[str]:
         option = "--" + key.replace("_", "-")
         if isinstance(value, bool):
             arguments += [option] if value else ["--no-tta"] * (key == "tta")
-        elif isinstance(value, list) and key not in ("engine", "weight", "dem"):
+        elif isinstance(value, list) and key not in ("engine", "weight", "dem", "colour", "color"):
             arguments += [option, *map(str, value)]
         else:
             arguments += [

@@ -31,8 +31,9 @@ class Scan(NamedTuple):
 class ColourFinder:
     """One serves one flight. Any thread may `scan`; one thread calls the rest, in the pictures' order."""
 
-    def __init__(self, colours: str | Iterable[str]) -> None:
-        self.names = parse_colours(colours)
+    def __init__(self, colours: str | Iterable[str], samples: Iterable[np.ndarray] = ()) -> None:
+        """`samples` are pictures from all over the flight. They are read when the first picture is ranked."""
+        self.names, self._samples = parse_colours(colours), iter(samples)
         self._palette, self._pictures = np.zeros(CODES, np.float32), 0
 
     def scan(self, rgb: np.ndarray, names: Iterable[str] | None = None) -> Scan:
@@ -40,12 +41,10 @@ class ColourFinder:
         palette, patches = scan(rgb, wanted)
         return Scan(palette, dict(zip(wanted, patches)))
 
-    def learn(self, rgb: np.ndarray) -> None:
-        """Take in the colours of a picture from further on in the flight."""
-        self._learn(measure_palette(rgb))
-
     def rank(self, scanned: Scan) -> dict[str, Detections]:
         """The patches of each colour, best first. The picture then counts as part of the flight."""
+        for rgb in self._samples:
+            self._learn(measure_palette(rgb))
         flight = self._palette if self._pictures else scanned.palette
         ranked = {
             name: _scored(each, name, scanned.palette, flight) for name, each in scanned.patches.items()

@@ -6,6 +6,7 @@ Only the best few places are then outlined and measured.
 
 from __future__ import annotations
 
+from itertools import product
 from typing import NamedTuple, Sequence
 
 import cv2
@@ -33,6 +34,8 @@ _REACH, _STRIDES = 24, (1, 5, 25)  # a patch that outgrows its window is followe
 _LIKEST = 3  # so many points of the ring round a patch may be like it: a sleeve, say
 _STRIP_PIXELS = 65_536  # that stay in the processor's cache
 _ALIKE = 5.0  # the distance between colours of one material
+_SAME_HUE = 0.8  # a cosine
+_NEIGHBOURS = np.array(list(product((0, -1, 1, -2, 2), repeat=2)))
 _AROUND = np.stack([f(np.linspace(0, 2 * np.pi, 24, endpoint=False)) for f in (np.cos, np.sin)], axis=1)
 
 
@@ -131,7 +134,7 @@ def _seeds(at: np.ndarray, codes: np.ndarray, worth: np.ndarray) -> np.ndarray:
 def _measure(half: np.ndarray, codes: np.ndarray, seeds: np.ndarray, name: str) -> Patches:
     # White, grey and black have only their lightness to stand out by.
     axes = np.array([1 if colour_of(name).has_hue else 0.6 / LIGHTNESS_WEIGHT, 1, 1], np.float32)
-    xyxy, rgb = _outlines(half, codes, seeds[:_MOST_SEEDS])
+    xyxy, rgb = _outlines(half, codes, _to_cores(codes, seeds[:_MOST_SEEDS], name))
     if not len(xyxy):
         return Patches(xyxy, rgb, np.empty(0), np.empty(0))
     own, sides = points(rgb), xyxy[:, 2:] - xyxy[:, :2]
@@ -144,6 +147,18 @@ def _measure(half: np.ndarray, codes: np.ndarray, seeds: np.ndarray, name: str) 
         held = code_points()[sample[y1:y2, x1:x2].ravel()]
         shares[index] = _likeness(own[index : index + 1], held).sum() / sample.size
     return Patches(2 * xyxy, rgb, contrast, shares)
+
+
+def _to_cores(codes: np.ndarray, seeds: np.ndarray, name: str) -> np.ndarray:
+    """Move each seed to the purest pixel near it. The rarest is often on the rim, mixed with the ground."""
+    xy = np.clip(seeds[:, None] + _NEIGHBOURS, 0, np.subtract(codes.shape[::-1], 1))
+    near = codes[xy[..., 1], xy[..., 0]]
+    purity = code_matches(name)[near]
+    if colour_of(name).has_hue:
+        tints = code_points()[near][..., 1:]
+        chromas = np.linalg.norm(tints, axis=2)
+        purity = purity * chromas * ((tints * tints[:, :1]).sum(2) > _SAME_HUE * chromas * chromas[:, :1])
+    return xy[np.arange(len(xy)), purity.argmax(1)]
 
 
 def _outlines(half: np.ndarray, codes: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -47,7 +47,9 @@ def unpack(data: bytes) -> np.ndarray:
 
 
 def look_different(a: Sighting, b: Sighting) -> bool:
-    """False where nothing tells."""
+    """False where nothing tells. A clue is never a person, who must not vanish when it is rejected."""
+    if a.is_clue or b.is_clue:
+        return a.is_clue != b.is_clue or (a.matches or {}).keys().isdisjoint(b.matches or ())
     if not (a.colours and b.colours and len(a.colours) == len(b.colours)):
         return False
     return bool(unpack(a.colours) @ unpack(b.colours) < _LEAST_LIKENESS)

@@ -40,6 +40,8 @@ class Catalogue:
                     each = self._observe((record, sighting), file)
                     new_weak += [each] * (is_weak and sighting.track is None)
                 each.score, each.is_weak = max(each.score, sighting.score), each.is_weak and is_weak
+                if sighting.matches and not sighting.is_clue:
+                    each.match = max(each.match, *sighting.matches.values())
                 if sighting.find and not each.is_alerted:
                     self.move(each, sighting.find)
                 each.also = sighting.also
@@ -74,6 +76,11 @@ class Catalogue:
             if each.group in present and _has_number(each) and not each.is_alerted and len(each.seen) > 1:
                 self.move(each, next_number(self.highest))
             present.add(each.group)
+        for each, _ in seen:
+            twin = each in self._unnumbered and self._twin(each)
+            if twin and _has_number(twin) and twin.group not in present:
+                self.move(each, twin.group)
+                present.add(twin.group)
         new = [(each, sighting) for each, sighting in seen if each in self._unnumbered]
         matches = anchors.match(
             [sighting for _, sighting in new],
@@ -117,8 +124,14 @@ class Catalogue:
             else:
                 numbers[Find(key, members).observations[0]] = int(key)
         free = [each for each in every if each.group not in fixed and not each.seen[0][1].marked]
-        keys = list(fixed)
-        for index, members in enumerate(group(free, fixed.values())):
+        keys, followers = list(fixed), defaultdict(list)  # twins stay together, whatever their positions
+        for each in free:
+            if (twin := self._twin(each)) in every:
+                followers[twin].append(each)
+        following = {each for some in followers.values() for each in some}
+        for index, members in enumerate(group([e for e in free if e not in following], fixed.values())):
+            for each in members:  # it grows, since a follower may have its own
+                members.extend(followers.pop(each, ()))
             held = {each: {*each.also, numbers.get(each, 0)} - {0} for each in members}
             lowest = min((number for own in held.values() for number in own), default=0)
             key = keys[index] if index < len(keys) else lowest or next_number(self.highest)
@@ -222,6 +235,9 @@ class Catalogue:
         for each, key in zip(new, matches):
             self.move(each, key or each.group)
         self._weak_anchors.note([each.group for each in new], sightings)
+
+    def _twin(self, each: Observation) -> Observation | None:
+        return self.observations.get(each.seen[0][1].twin or "")
 
     def _may_join(self, record: PictureRecord, key: FindKey) -> bool:
         """The windows of one mosaic are one view, in which each thing is seen once."""

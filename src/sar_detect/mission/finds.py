@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Tuple, Union
+from collections import Counter
+from typing import Tuple, Union, get_args
 
 from sar_detect.geo.projection import Position
 from sar_detect.mission.reviews import Opinion, Review, note_of, opinions_of, verdict_of
-from sar_detect.store.records import FrameRecord, Label, PictureRecord, Sighting
+from sar_detect.store.records import Finder, FrameRecord, Label, PictureRecord, Sensor, Sighting
 
 Seen = Tuple[PictureRecord, Sighting]
 FindKey = Union[int, str]  # a find's number; a weak candidate has none, and goes by a sighting's id
@@ -29,13 +30,40 @@ def is_reviewers(number: int) -> bool:
     return number % 1000 >= 900
 
 
+def raised(evidence: float, match: float) -> float:
+    """For a person who is of a wanted colour. A sure match makes the odds five times as good."""
+    gain = 1 + 5 * match**2
+    return round(gain * evidence / (1 + (gain - 1) * evidence), 4)
+
+
+def agreed(a: float, b: float) -> float:
+    """For what both sensors show. Few things but people look like one and are also warm."""
+    return 1 - max(1 - max(a, b), 0) ** (1 + 2 * min(a, b))
+
+
+def _combined(evidences: list[float]) -> float:
+    # A rock looks like a person from every side, so all the others together count as one more at most.
+    *others, best = sorted(evidences) or [0]
+    return 1 - max(1 - best, 0) ** (2 - math.prod(1 - other for other in others))
+
+
 _UNREVIEWED = Review()
 
 
 class Observation:
     """One independent view of a thing: a sighting in a photo, a reviewer's mark, or a whole track."""
 
-    __slots__ = ("also", "group", "is_alerted", "is_weak", "review", "score", "seen", "stored_evidence")
+    __slots__ = (
+        "also",
+        "group",
+        "is_alerted",
+        "is_weak",
+        "match",
+        "review",
+        "score",
+        "seen",
+        "stored_evidence",
+    )
 
     def __init__(self, seen: Seen) -> None:
         self.seen, self.score = [seen], seen[1].score
@@ -44,6 +72,7 @@ class Observation:
         self.review = _UNREVIEWED
         self.is_weak, self.is_alerted = True, False
         self.stored_evidence: float | None = None
+        self.match = 0.0  # of a person, to a wanted colour
 
     @property
     def key(self) -> FindKey:
@@ -54,7 +83,15 @@ class Observation:
         return self.review.verdict is not None and self.review.judged >= len(self.seen)
 
     @property
+    def is_clue(self) -> bool:
+        return self.seen[0][1].is_clue
+
+    @property
     def evidence(self) -> float:
+        return raised(self._own_evidence, self.match) if self.match else self._own_evidence
+
+    @property
+    def _own_evidence(self) -> float:
         """A photo's score, or a track's mean score over its best second."""
         if self.stored_evidence is not None:
             return self.stored_evidence
@@ -124,9 +161,45 @@ class Find:
 
     @property
     def evidence(self) -> float:
-        # A rock looks like a person from every side, so all the others together count as one more at most.
-        *others, best = sorted(each.evidence for each in self.members)
-        return round(1 - max(1 - best, 0) ** (2 - math.prod(1 - other for other in others)), 4)
+        if len(self.members) == 1:
+            return round(self.members[0].evidence, 4)
+        if all(sighting.finder == "hotspot" for each in self.members for _, sighting in each.seen):
+            return max(each.evidence for each in self.members)  # a warm rock is warm in every picture
+        colour, thermal = (
+            _combined([each.evidence for each in self.members if each.seen[0][0].sensor == sensor])
+            for sensor in get_args(Sensor)
+        )
+        return round(agreed(colour, thermal), 4)
+
+    @property
+    def is_clue(self) -> bool:
+        """Only the colour finder has seen it."""
+        return all(each.is_clue for each in self.members)
+
+    @property
+    def finders(self) -> list[Finder]:
+        found = {sighting.finder or "person" for each in self.members for _, sighting in each.seen}
+        return [finder for finder in get_args(Finder) if finder in found]
+
+    @property
+    def sensors(self) -> list[Sensor]:
+        return sorted({each.seen[0][0].sensor for each in self.members})
+
+    @property
+    def colours(self) -> list[str]:
+        """The wanted colours that it has, the most often seen first."""
+        counts = Counter(sighting.colour for each in self.members for _, sighting in each.seen)
+        return [name for name, _ in counts.most_common() if name]
+
+    @property
+    def title(self) -> str:
+        """What it is supposed to be, and on what grounds: "possible person, thermal", say."""
+        if self.finders == ["hotspot"]:
+            return "hot spot"
+        sensors = " and ".join(self.sensors[::-1])
+        colours = [f"{name} colour" if name == "unusual" else name for name in self.colours]
+        grounds = [sensors] * (sensors != "colour") + colours
+        return ", ".join(["possible clue" if self.is_clue else "possible person", *grounds])
 
     @property
     def is_weak(self) -> bool:

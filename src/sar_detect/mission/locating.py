@@ -199,17 +199,17 @@ def locate_window(record: WindowRecord) -> float:
             own = np.divide(record.own, (record.width or 1, record.height or 1) * 2)
             record.footprint = _as_wkt(grid.footprint(own, masks))
         return 0.0
-    record.add_fault(None if fault in (record.reason or "") else fault)
+    record.add_fault(fault)
     return 1.0
 
 
-def locate_mark(record: PictureRecord, mark: Sighting) -> None:
-    """As its picture is placed now."""
+def locate_mark(record: PictureRecord, *marks: Sighting) -> None:
+    """As their picture is placed now."""
     try:
-        locator_for(record.placement).place(record, [mark])
+        locator_for(record.placement).place(record, marks)
     except SarError:  # the elevation model may have stayed on another computer
-        if not mark.on_terrain:
-            locator_for(replace(record.placement, dem=(), takeoff=None)).place(record, [mark])
+        rest = [mark for mark in marks if not mark.on_terrain]
+        locator_for(replace(record.placement, dem=(), takeoff=None)).place(record, rest)
 
 
 @lru_cache(maxsize=64)

@@ -18,11 +18,12 @@ from sar_detect.mission.locating import locate_mark
 from sar_detect.mission.reviewer import Reviewer
 from sar_detect.mission.runs import Runs
 from sar_detect.mission.thinning import Sharing, thin_frame
+from sar_detect.mission.twins import Alignment
 from sar_detect.mission.verdicts import Verdicts
 from sar_detect.store.actions import Action
 from sar_detect.store.folder import RECORDS_FILE, Replay
 from sar_detect.store.identity import printable
-from sar_detect.store.records import Alert, Box, FrameRecord, Label, PictureRecord, Record
+from sar_detect.store.records import Alert, Box, FrameRecord, Label, PictureRecord, Record, Sensor
 
 if TYPE_CHECKING:
     from sar_detect.geo.areas import Area
@@ -55,7 +56,7 @@ class Mission:
         self._successors: dict[str, str] = {}  # of withdrawn records, whose marks must stay
         self._paths: dict[str, str] = {}
         self._sharing = Sharing()
-        self._scanned: tuple[int, Any] = 0, None  # so many records, and their ground
+        self._scanned: dict[Sensor | None, tuple[int, Any]] = {}  # so many records, and their ground
         if not history:
             self._take_numbers()
             return
@@ -66,9 +67,11 @@ class Mission:
         self.refresh()
 
     def finds(self) -> list[Find]:
-        """The likeliest first. A find's place here is its rank, which may change. Its number does not."""
+        """People, then clues, then weak candidates, the likeliest first. Ranks change; numbers do not."""
         finds = self.catalogue.finds.values()
-        return sorted(finds, key=lambda find: (find.is_weak, -find.evidence, find.number or sys.maxsize))
+        return sorted(
+            finds, key=lambda find: (find.is_weak, find.is_clue, -find.evidence, find.number or sys.maxsize)
+        )
 
     @property
     def pictures(self) -> list[PictureRecord]:
@@ -100,13 +103,42 @@ class Mission:
     def has_news(self) -> bool:
         return self._replay.has_news
 
-    def coverage(self, area: Area | None = None) -> Coverage:
+    @property
+    def sensors(self) -> list[Sensor]:
+        """Those whose pictures have been searched."""
+        return sorted({record.sensor for record in self.pictures if record.was_searched})
+
+    @property
+    def colours(self) -> dict[str, int]:
+        """How many of the `colour_pictures` have been searched for each colour."""
+        return dict(Counter(name for r in self.pictures if r.sensor == "colour" for name in r.colours))
+
+    @property
+    def colour_pictures(self) -> int:
+        return sum(record.was_searched and record.sensor == "colour" for record in self.pictures)
+
+    def twin_views(self, find: Find) -> list[tuple[PictureRecord, Box]]:
+        """The find's place in the other sensor's photos of that moment, if they have no sighting of it."""
+        views: dict[str, tuple[PictureRecord, Box]] = {}
+        seen_in = {each.seen[0][0].key for each in find.members}
+        for record, sighting in (each.seen[0] for each in find.observations):
+            for twin in (self.records.get(key) for key in record.twins if key not in seen_in):
+                if isinstance(twin, PictureRecord) and twin.sensor != record.sensor:
+                    box = Alignment.of(record, twin).box_in_twin(sighting.box)
+                    views.update({twin.key: (twin, box)} if box else {})
+            if views:
+                break
+        return list(views.values())
+
+    def coverage(self, area: Area | None = None, sensor: Sensor | None = None) -> Coverage:
+        """The ground that `sensor` has scanned, or else any."""
         from sar_detect.mission.coverage import measure_coverage, scanned_ground
 
-        pictures, (count, ground) = self.pictures, self._scanned
+        pictures = [record for record in self.pictures if sensor in (None, record.sensor)]
+        count, ground = self._scanned.get(sensor, (0, None))
         for start in range(count, len(pictures), _PICTURES_AT_ONCE):
             ground = scanned_ground(pictures[start : start + _PICTURES_AT_ONCE], ground)
-        self._scanned = len(pictures), ground
+        self._scanned[sensor] = len(pictures), ground
         return measure_coverage(pictures, area, ground)
 
     def refresh(self) -> None:
@@ -204,6 +236,7 @@ class Mission:
         record = self.records.get(key)
         if not (action.mark and isinstance(record, PictureRecord)):
             return None
+        action.mark.finder = "reviewer"
         locate_mark(record, action.mark)
         return record, action.mark
 
@@ -243,8 +276,8 @@ class Mission:
             self._withdraw(old.key)
             return new
         self.counts[type(old), old.status] -= 1
-        if old.footprint != new.footprint:
-            self._scanned = 0, None
+        if (old.footprint, old.sensor) != (new.footprint, new.sensor):
+            self._scanned = {}
         earlier = {sighting.id: sighting for sighting in old.sightings}
         for sightings in new.detections, new.weak:
             sightings[:] = [_overwrite(earlier.pop(s.id), s) if s.id in earlier else s for s in sightings]
@@ -257,7 +290,7 @@ class Mission:
         self.counts[type(record), record.status] -= 1
         self.changed_records[key] = None
         if isinstance(record, PictureRecord):
-            self._scanned = 0, None
+            self._scanned = {}
             for sighting in record.sightings:
                 self.catalogue.remove((record, sighting))
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from sar_detect.store.records import Input, Record, Run
 
+ADDING_COLOURS = "colours"  # begins the id of a run that does nothing else
+
 
 class Runs:
     """Runs of release 0.1.0 have no id, and noted only their files' names and sizes."""
@@ -19,6 +21,7 @@ class Runs:
         self._settled: set[str] = set()
         self._open: Run | None = None  # the latest search of files, until it ends
         self._stopped: list[Run] = []  # of release 0.1.0
+        self._adding: dict[str, None] = {}  # colours whose addition to the folder has not ended
 
     @property
     def min_score(self) -> float:
@@ -28,12 +31,18 @@ class Runs:
         """The inputs of each, and how many files are left, if that is known."""
         left = Counter(run.inputs for run, _ in self.waiting.values())
         names = [*left, *(run.inputs for run in (*self._stopped, self._open) if run)]
+        names += [f"the folder for {colour}" for colour in self._adding]
         return [(name, left[name]) for name in dict.fromkeys(names)]
 
     def take(self, run: Run) -> None:
         sizes = {(name, size) for name, sizes in run.sizes.items() for size in sizes}
         if run.settings:
             self.settings[run.id] = run.settings
+        for colour in self.settings.get(run.id, {}).get("colours", ()):
+            if run.finished:
+                self._adding.pop(colour, None)
+            elif run.id.startswith(ADDING_COLOURS):
+                self._adding[colour] = None
         if sizes:
             self.files.setdefault("", []).extend(Input(name, size, "", "") for name, size in sizes)
         sizes = sizes or {(PurePath(file.path).name, file.size) for file in run.files}

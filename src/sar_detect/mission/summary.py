@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Iterator, Sequence
 
+from sar_detect.colour.names import is_of_the_ground
 from sar_detect.geo.ground import IF_LEVEL
 from sar_detect.mission.finds import Find
 from sar_detect.mission.mission import Mission
@@ -33,13 +34,15 @@ _KINDS = {
     "Mosaic windows": (WindowRecord,),
     "Video frames": (FrameRecord, GapRecord),
 }
-_MOST_FAULTS, _MOST_FINDS = 20, 8
+_MOST_FAULTS, _MOST_FINDS, _MOST_CLUES = 20, 8, 5
 
 
 def summarise(mission: Mission, notes: Sequence[str] = ()) -> str:
     """The whole folder, earlier runs too. `notes` are about this run."""
     lines = [
         *_counts(mission),
+        *_sensors(mission),
+        *_colours(mission),
         *notes,
         *_placements(mission),
         *_faults(mission, "partial", "Partly searched, so look at these yourself or fly them again:"),
@@ -59,6 +62,26 @@ def _counts(mission: Mission) -> Iterator[str]:
         }
         if any(counts.values()):
             yield f"{title}: " + ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
+
+
+def _sensors(mission: Mission) -> Iterator[str]:
+    """What one sensor has scanned, the other has not: a colour camera shows nothing at night."""
+    for sensor in mission.sensors if "thermal" in mission.sensors else ():
+        pictures = [record for record in mission.pictures if record.was_searched and record.sensor == sensor]
+        coverage = mission.coverage(sensor=sensor)
+        ground = f"{coverage.scanned_m2:,.0f} square metres scanned"
+        unmapped = f", not counting {coverage.unmapped:,} with no position" * bool(coverage.unmapped)
+        yield f"{sensor.capitalize()} pictures: {len(pictures):,}; {ground}{unmapped}"
+
+
+def _colours(mission: Mission) -> Iterator[str]:
+    counts, every = mission.colours, mission.colour_pictures
+    asked = (name for settings in mission.runs.settings.values() for name in settings.get("colours", ()))
+    for name in dict.fromkeys(asked):
+        count = counts.get(name, 0)
+        share = f"all {every:,}" if count == every > 0 else f"ONLY {count:,} of {every:,}"
+        doubt = "; the ground has it too, so many patches are missed" * is_of_the_ground(name)
+        yield f"Searched for {name}: {share} colour pictures{doubt}"
 
 
 def _placements(mission: Mission) -> Iterator[str]:
@@ -99,16 +122,22 @@ def _faults(mission: Mission, status: Status, title: str) -> Iterator[str]:
 def _finds(mission: Mission) -> Iterator[str]:
     every_find = [find for find in mission.finds() if find.verdict != "not"]
     finds = [find for find in every_find if find.verdict or not find.is_weak]
+    people, clues = ([find for find in finds if find.is_clue == is_clue] for is_clue in (False, True))
+    pictures = printable(mission.folder / FINDS_FOLDER)
     yield ""
-    if finds:
-        yield f"Possible people: {len(finds):,}, with pictures in {printable(mission.folder / FINDS_FOLDER)}"
-        yield from map(_describe, finds[:_MOST_FINDS])
-    if len(finds) > _MOST_FINDS:
-        yield f"  and {len(finds) - _MOST_FINDS:,} more"
-    if any(find.position and not find.position.on_terrain for find in finds[:_MOST_FINDS]):
+    for title, some, most in ("people", people, _MOST_FINDS), ("clues", clues, _MOST_CLUES):
+        if some:
+            yield f"Possible {title}: {len(some):,}, with pictures in {pictures}"
+            yield from map(_describe, some[:most])
+        if len(some) > most:
+            yield f"  and {len(some) - most:,} more"
+    if any(
+        find.position and not find.position.on_terrain for find in people[:_MOST_FINDS] + clues[:_MOST_CLUES]
+    ):
         yield f"Each radius holds 9 times in 10, {IF_LEVEL}. In hills, use --dem."
-    if not finds and any(record.was_searched for record in mission.pictures):
-        yield "No finds. The detector misses people, so this does not show that nobody is there."
+    if not people and any(record.was_searched for record in mission.pictures):
+        none = "No possible people" if clues else "No finds"
+        yield f"{none}. The detector misses people, so this does not show that nobody is there."
     if weak := len(every_find) - len(finds) + mission.unheld:
         yield f"Weaker candidates, kept for review: {weak:,}"
 
@@ -121,4 +150,6 @@ def _describe(find: Find) -> str:
     when = f" {record.part}" if isinstance(record, WindowRecord) else when
     again = f", seen {len(find.sightings)} times" if len(find.sightings) > 1 else ""
     verdict = f": {find.verdict}" if find.verdict else ""
-    return f"  #{find.number:<3} {find.score:.2f}  {where}  {record.source}{when}{again}{verdict}"
+    grounds = find.title.partition(", ")[2] if find.title.startswith("possible") else find.title
+    grounds = grounds and f" ({grounds})"
+    return f"  #{find.number:<3} {find.score:.2f}  {where}  {record.source}{when}{again}{grounds}{verdict}"

@@ -19,7 +19,8 @@ class Sharing:
         self._integers: dict[Any, Any] = {}
 
     def share(self, record: PictureRecord) -> None:
-        for name in "source", "path", "id", "run", "lens", "placement":  # a video's frames repeat them all
+        # A video's frames repeat them all.
+        for name in "source", "path", "id", "run", "lens", "placement", "colours":
             if getattr(record, name) == getattr(self._previous, name, None):
                 setattr(record, name, getattr(self._previous, name, None))
         self._previous, rounded, integer = record, self._floats.setdefault, self._integers.setdefault

@@ -65,6 +65,7 @@ class _Followed:
     record: FrameRecord  # with `sighting`, the latest clear view of it
     sighting: Sighting
     quiet_until_s: float = 0.0
+    colour: str | None = None  # the latest that it has shown
 
 
 class AlertBook:
@@ -88,7 +89,7 @@ class AlertBook:
         for sighting in record.sightings:
             each = self._mission.catalogue.observations[sighting.id]
             followed = self._followed.setdefault(sighting.track or 0, _Followed(each, record, sighting))
-            followed.observation = each
+            followed.observation, followed.colour = each, sighting.colour or followed.colour
             if sighting.score >= min(self._min_evidence, followed.sighting.score):
                 followed.record, followed.sighting = record, sighting
 
@@ -105,7 +106,7 @@ class AlertBook:
             elif time_s is None or track not in alive or time_s >= followed.quiet_until_s:
                 followed.quiet_until_s = (time_s or 0) + _GATHERING_S
                 number = self._mission.catalogue.claim(followed.observation)
-                alert = _alert(number, evidence, followed.record, followed.sighting)
+                alert = _alert(number, evidence, followed.record, followed.sighting, followed.colour)
                 if known := self._mission.alerts.get(number):
                     if not _improves(alert, known):
                         continue
@@ -118,7 +119,9 @@ class AlertBook:
         return news
 
 
-def _alert(number: int, evidence: float, record: FrameRecord, sighting: Sighting) -> Alert:
+def _alert(
+    number: int, evidence: float, record: FrameRecord, sighting: Sighting, colour: str | None
+) -> Alert:
     return Alert(
         number=number,
         revision=1,
@@ -137,10 +140,14 @@ def _alert(number: int, evidence: float, record: FrameRecord, sighting: Sighting
         time_s=record.time_s,
         box=sighting.box,
         picture=sighting.picture,
+        finder=sighting.finder,
+        colour=colour,
     )
 
 
 def _improves(alert: Alert, known: Alert) -> bool:
+    if alert.colour and not known.colour:
+        return True
     if alert.error_m is None or known.error_m is None:
         return known.error_m is None and (
             alert.error_m is not None or alert.score >= known.score + _BETTER_SCORE

@@ -39,6 +39,17 @@ def alert_text(alert: Alert, if_level: str = "if level") -> str:
     return f"#{alert.number} {alert.score:.0%} {place}"
 
 
+def alert_words(alert: Alert) -> tuple[str, ...]:
+    """What it is, in ever fewer words."""
+    if alert.finder == "colour":
+        return f"{alert.colour} clue", "clue"
+    if alert.finder == "hotspot":
+        return "hot spot", "hot"
+    if alert.finder == "thermal":
+        return "thermal person", "thermal", "IR"
+    return (f"{alert.colour} person", "person", "") if alert.colour else ("person", "")
+
+
 def health_text(health: Health) -> str:
     """What matters most comes first, since a STATUSTEXT loses the end."""
     weaker = [f"weaker {health.weaker_finds}"] * bool(health.weaker_finds)
@@ -68,8 +79,12 @@ class StatusText:
 
     def send_alert(self, alert: Alert, is_repeat: bool) -> None:
         text = alert_text(alert)
-        prefix = next((p for p in ("SAR person ", "SAR ") if len(p + text) <= _STATUSTEXT_LENGTH), "")
-        self._send(prefix + text, is_urgent=not is_repeat)
+        words = alert_words(alert)
+        starts = [*(f"SAR {each}".strip() for each in words), words[-1]]
+        start = next((each for each in starts if len(each) + len(text) < _STATUSTEXT_LENGTH), None)
+        if start is None and alert.finder == "colour":  # it must never pass for a person
+            start, text = "clue", alert_text(alert, "lvl")
+        self._send(f"{start or ''} {text}".strip(), is_urgent=not is_repeat and alert.finder != "colour")
 
     def send_heartbeat(self, health: Health) -> None:
         # Whole words, since half a number would read as another.
@@ -100,7 +115,7 @@ class CursorOnTarget:
         return self._channel.failure
 
     def send_alert(self, alert: Alert, is_repeat: bool) -> None:
-        title = f"{self._callsign} person {alert.number}"
+        title = f"{self._callsign} {alert_words(alert)[0]} {alert.number}"
         point = (alert.lat, alert.lon, alert.error_m)
         if alert.error_m is None:
             title += " (NO POSITION; seen from here)" if alert.aircraft_lat is not None else " (NO POSITION)"
@@ -185,7 +200,7 @@ class StatusLine:
         self.heartbeat_s = 1.0 if self._is_terminal else 10.0
 
     def send_alert(self, alert: Alert, is_repeat: bool) -> None:
-        self._show(f"person {alert_text(alert)}", stays=True)
+        self._show(f"{alert_words(alert)[0]} {alert_text(alert)}", stays=True)
 
     def send_heartbeat(self, health: Health) -> None:
         parts = [

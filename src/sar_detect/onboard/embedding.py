@@ -6,8 +6,9 @@ import os
 import threading
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Callable
+from typing import Callable, Iterable
 
+from sar_detect.colour.names import parse_colours
 from sar_detect.detector import Detector
 from sar_detect.errors import SarError, UsageError
 from sar_detect.mission.locating import Locator
@@ -36,8 +37,10 @@ def search_live(
     mount: Angles | None = None,
     alert_score: float | None = None,
     max_disk_gb: float = 10.0,
+    colours: str | Iterable[str] = (),
 ) -> None:
     """Search until `stop` is set or a file ends, as `sar-detect stream` does. See docs/api.md."""
+    colours = parse_colours(colours)
     navigation = Navigation.of(os.fspath(source), telemetry, telemetry_offset_s, video_delay_s, mount)
     search = LiveSearch(navigation, locator or Locator())
     with ExitStack() as stack:
@@ -51,6 +54,6 @@ def search_live(
                 f"the alert score must be from {detector.min_score:g} to under 1, not {alert_score:g}"
             )
         recorder = stack.enter_context(Recorder(Path(folder), max_disk_gb * 1e9))
-        search.run(detector, recorder, [outbox.post], stop or threading.Event(), None, alert_score)
+        search.run(detector, recorder, [outbox.post], stop or threading.Event(), None, alert_score, colours)
     if recorder.failure:
         raise SarError(f"the results in {folder} are not whole: {recorder.failure}")

@@ -45,6 +45,12 @@ class _Letter:
     repeat_s: float
 
 
+def _turn(letter: _Letter) -> tuple:
+    """News of a person goes before that of a clue."""
+    is_clue = letter.alert.finder == "colour" and letter.urgency != _REPEATED
+    return letter.urgency == _REPEATED, is_clue, letter.urgency, letter.due_s, letter.alert.number
+
+
 class Outbox(Background):
     """Holds only the latest form of each alert, so a long outage leaves no backlog of stale updates."""
 
@@ -108,7 +114,7 @@ class Outbox(Background):
             ]
         if not due:
             return False
-        letter = min(due, key=lambda one: (one.urgency, one.due_s, one.alert.number))
+        letter = min(due, key=_turn)
         is_repeat = letter.urgency == _REPEATED
         try:
             self.destination.send_alert(letter.alert, is_repeat)

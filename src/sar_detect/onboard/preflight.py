@@ -17,16 +17,18 @@ from sar_detect.onboard.outbox import Destination
 from sar_detect.onboard.recorder import folder_bytes, free_bytes
 from sar_detect.sources.frames import Frame
 from sar_detect.sources.live import Camera
-from sar_detect.sources.quality import quality_fault
-from sar_detect.sources.thermal import thermal_fault
+from sar_detect.sources.palettes import undo_palette
+from sar_detect.sources.quality import heat_fault, quality_fault
+from sar_detect.sources.thermal import recognise_sensor
 from sar_detect.store.folder import Writer
+from sar_detect.store.records import Sensor
 
 _CAMERA_WAIT_S, _FREEZE_WAIT_S, _LINK_WAIT_S = 10.0, 2.5, 3.0
 _LEAST_FPS = 2.0
 _LEAST_ROOM_BYTES = 500e6  # an hour of lines and pictures, with a margin
 
 
-def check_camera(camera: Camera) -> tuple[Check, Frame | None]:
+def check_camera(camera: Camera, sensor: Sensor | None = None) -> tuple[Check, Frame | None]:
     arrival = camera.take(_CAMERA_WAIT_S)
     if arrival is None:
         gap = camera.open_gap() or next(iter(camera.take_gaps()), None)
@@ -35,7 +37,10 @@ def check_camera(camera: Camera) -> tuple[Check, Frame | None]:
             "camera", f"{camera.name}: {reason}", "problem", "check its power, cable and address"
         ), None
     detail = "{}: {}x{}".format(camera.name, *arrival.frame.size_wh)
-    if fault := thermal_fault(arrival.frame.rgb) or quality_fault(arrival.frame.rgb):
+    rgb = arrival.frame.rgb
+    is_thermal = (sensor or recognise_sensor(rgb)) != "colour"
+    detail += ", thermal" * is_thermal
+    if fault := heat_fault(undo_palette(rgb)) if is_thermal else quality_fault(rgb):
         return Check(
             "camera", f"{detail}, {fault}", "warning", "check the lens cap, the focus and the camera's mode"
         ), arrival.frame

@@ -29,6 +29,7 @@ _LARGE_FILES_SHARE, _EVERY_LINE_SHARE = 0.8, 0.95
 _MOST_WAITING, _MOST_WAITING_PIXEL_BYTES = 2000, 256 * 2**20
 _FULL_BYTES = 2**20
 _LAST_WRITES_S = _STALLED_S = 5.0
+_THUMBNAIL_BYTES = 32_000  # about
 _BLOCK_BYTES = 4096
 
 
@@ -140,7 +141,7 @@ class Recorder(Background):
             del self._unwritten[0]
         if not isinstance(entry, Result):
             self._append(self._results, entry)
-        elif rgb is not None or self._share < _EVERY_LINE_SHARE:
+        elif (rgb is not None and entry.to_picture) or self._share < _EVERY_LINE_SHARE:
             if rgb is not None:
                 self._write_pictures(entry, rgb)
             self._append(self._results, entry.record, durable)
@@ -167,6 +168,7 @@ class Recorder(Background):
         for name in filter(None, [searched.record.picture, *(s.picture for s in searched.to_picture)]):
             with suppress(FileNotFoundError):
                 self._used_bytes += (self.folder / name).stat().st_size + _BLOCK_BYTES
+        self._used_bytes += _THUMBNAIL_BYTES * searched.wants_thumbnail
 
     def _leave_out(self, entry: Entry) -> None:
         if isinstance(entry, Result):

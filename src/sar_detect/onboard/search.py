@@ -8,6 +8,7 @@ from collections import deque
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 from typing import Any, Callable, Sequence
 
 import numpy as np
@@ -97,16 +98,19 @@ class LiveSearch:
         stop: threading.Event,
         video: AnnotatedVideo | None = None,
         alert_score: float | None = None,
+        colours: Sequence[str] = (),
     ) -> None:
         """Until `stop` is set or a file ends. The listeners must not block.
 
         Raises SarError, with the gap recorded, where only a new start of the program can help.
         """
         self._recorder, self._video, self._listeners = recorder, video, listeners
-        recorder.add(replace(self._run, settings={**run_settings(detector), "geo": self._locator.placement}))
+        recorder.add(
+            replace(self._run, settings={**run_settings(detector, colours), "geo": self._locator.placement})
+        )
         self._session = FileRecord(source=self._run.inputs, status="searched", id=self.id, run=self.id)
         self._pipeline, self._mission = (
-            Pipeline(detector, self._locator),
+            Pipeline(detector, self._locator, colours),
             Mission(recorder.folder, history=False),
         )
         self._book = AlertBook(
@@ -172,10 +176,10 @@ class LiveSearch:
     def _keep_searching(self, detector: Detector, recorder: Recorder, stop: threading.Event) -> None:
         def search(capture: Capture) -> Search:
             self._tag(capture)
-            self._pipeline.prepare(capture, capture.origin.rgb)
-            return detector.search(capture.origin.rgb, capture.extra_person_px)
+            self._pipeline.prepare(capture, capture.origin.rgb, path)
+            return detector.search(capture.origin.rgb, capture.extra_person_px, capture.sensor)
 
-        busy = self._busy
+        busy, path = self._busy, Path(self._camera.name) if self._camera.video else None
         while busy or not stop.is_set():
             self._on_turn()
             for thread in self._threads:
@@ -212,7 +216,7 @@ class LiveSearch:
         now_s, record = time.monotonic(), result.record
         assert isinstance(record, FrameRecord)
         record.dropped, record.age_ms = arrival.dropped, round(1000 * (now_s - arrival.monotonic_s))
-        recorder.add(result, frame.rgb if result.to_picture else None)
+        recorder.add(result, frame.rgb if result.to_picture or result.wants_thumbnail else None)
         self._results_s.append(now_s)
         self._last, self._age_ms, self.dropped = result, record.age_ms, self.dropped + arrival.dropped
         if result.blindness is None:

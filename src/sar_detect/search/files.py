@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from sar_detect.colour.names import parse_colours
 from sar_detect.detector import Detector
 from sar_detect.errors import UsageError
 from sar_detect.mission.locating import Locator
 from sar_detect.mission.mission import Mission
-from sar_detect.search.ledger import Ledger, Tally
+from sar_detect.mission.runs import ADDING_COLOURS
+from sar_detect.search.ledger import Ledger, Tally, lacks_colours, min_score_of
 from sar_detect.search.mosaics import search_mosaic
 from sar_detect.search.photos import search_photos
 from sar_detect.search.pipeline import run_settings
@@ -23,9 +25,10 @@ from sar_detect.search.resuming import Resumption
 from sar_detect.sources.discovery import Inputs, discover
 from sar_detect.sources.tags import Tags
 from sar_detect.store.folder import RECORDS_FILE, Writer, new_run
-from sar_detect.store.identity import printable
+from sar_detect.store.identity import printable, stored_path
 from sar_detect.store.pictures import FINDS_FOLDER, FRAMES_FOLDER
-from sar_detect.store.records import PictureRecord, Record, Run
+from sar_detect.store.records import FrameRecord, PhotoRecord, PictureRecord, Record, Run, WindowRecord
+from sar_detect.store.thumbnails import THUMBNAILS_FOLDER
 
 
 def search_files(
@@ -35,16 +38,35 @@ def search_files(
     locator: Locator | None = None,
     *,
     again: bool = False,
+    colours: str | Iterable[str] = (),
     on_record: Callable[[Record], None] | None = None,
 ) -> Mission:
     """Search photos, mosaics and videos into a results folder, as `sar-detect run` does. See docs/api.md."""
     names = [os.fspath(name) for name in ([inputs] if isinstance(inputs, (str, os.PathLike)) else inputs)]
-    locator = locator or Locator()
+    locator, colours = locator or Locator(), parse_colours(colours)
     found = find_inputs(names, locator)
     with ExitStack() as stack:
         detector = detector or stack.enter_context(Detector())
         search = FileSearch(stack.enter_context(Writer(Path(folder))), locator)
-        for record in search.search(names, found, detector, again):
+        for record in search.search(names, found, detector, again, colours):
+            if on_record:
+                on_record(record)
+    return search.mission
+
+
+def add_colours(
+    folder: str | os.PathLike,
+    colours: str | Iterable[str],
+    on_record: Callable[[Record], None] | None = None,
+) -> Mission:
+    """Search the pictures of a results folder for more colours, but not for people again. See docs/api.md."""
+    if not (colours := parse_colours(colours)):
+        raise UsageError("name a colour")
+    if not (Path(folder) / RECORDS_FILE).is_file():
+        raise UsageError(f"{folder} has no {RECORDS_FILE}; name the --out folder of `sar-detect run`")
+    with Writer(Path(folder)) as writer:
+        search = FileSearch(writer, Locator())
+        for record in search.search([search.mission.name], search.lacking(colours), None, colours=colours):
             if on_record:
                 on_record(record)
     return search.mission
@@ -54,7 +76,10 @@ def find_inputs(names: Sequence[str], locator: Locator) -> Inputs:
     """What the files, folders and globs hold, but for the elevation model and our own pictures of finds."""
 
     def is_ours(path: Path) -> bool:
-        is_pictures = path.name in (FINDS_FOLDER, FRAMES_FOLDER) and (path.parent / RECORDS_FILE).exists()
+        is_pictures = (
+            path.name in (FINDS_FOLDER, FRAMES_FOLDER, THUMBNAILS_FOLDER)
+            and (path.parent / RECORDS_FILE).exists()
+        )
         return is_pictures or (bool(tiles) and path.resolve() in tiles)
 
     tiles = {tile.path.resolve() for tile in locator.tiles}
@@ -75,14 +100,39 @@ class FileSearch:
         self._writer, self._locator, self._reset = writer, locator, reset
         self._named: dict[str, Tags | None] = {}  # this run's pictures, with the tags of those done before
 
+    def lacking(self, colours: Sequence[str]) -> Inputs:
+        """The files, where they were last seen, that have not been searched for all these colours."""
+        inputs = Inputs()
+        lists = {PhotoRecord: inputs.photos, WindowRecord: inputs.mosaics, FrameRecord: inputs.videos}
+        kinds = {r.path: type(r) for r in self.mission.pictures if lacks_colours(r, colours)}
+        for path, kind in kinds.items():
+            if path:  # live video has none
+                lists[kind].append(stored_path(path))
+        return inputs
+
     def search(
-        self, names: Sequence[str], inputs: Inputs, detector: Detector, again: bool = False, **settings: Any
+        self,
+        names: Sequence[str],
+        inputs: Inputs,
+        detector: Detector | None,
+        again: bool = False,
+        colours: tuple[str, ...] = (),
+        **settings: Any,
     ) -> Iterator[Record]:
-        """Each record is on the disk when it is yielded. `names` are what the user called the inputs."""
+        """Each record is on the disk when it is yielded. `names` are what the user called the inputs.
+
+        With no detector, it only adds `colours` to pictures that have been searched.
+        """
         resumption = Resumption(inputs, self.mission)
         name = printable(names[0]) + " and more" * (len(names) > 1)
-        run = new_run(name, {**run_settings(detector), "geo": self._locator.placement, **settings})
-        self._writer.append(replace(run, files=list(resumption.noted.values())))
+        if detector:
+            run = new_run(
+                name, {**run_settings(detector, colours), "geo": self._locator.placement, **settings}
+            )
+            run.files = list(resumption.noted.values())
+        else:
+            run = new_run(name, {"min_score": min_score_of(self.mission), "colours": colours}, ADDING_COLOURS)
+        self._writer.append(run)
         self._save_numbers()
         ledger = Ledger(
             run.id,
@@ -95,6 +145,7 @@ class FileSearch:
             self._named,
             again,
             self._reset,
+            colours,
         )
         yield from (ledger.leave(path, "failed", reason) for path, reason in inputs.unreadable.items())
         yield from search_photos(ledger, inputs.photos, inputs.raws)
@@ -102,7 +153,7 @@ class FileSearch:
             yield from search_mosaic(ledger, path)
         for path in inputs.videos:
             yield from search_recording(ledger, path)
-        self.place()
+        self.place(everything=detector is None)
         self._writer.append(Run(inputs=name, id=run.id, finished=True))
         self.mission.refresh()
 

@@ -6,17 +6,22 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Iterable, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from sar_detect.detector import Detector
+from sar_detect.errors import SarError
 from sar_detect.mission.locating import Locator
 from sar_detect.mission.mission import Mission
-from sar_detect.search.pipeline import Capture
+from sar_detect.runtime.presets import PRESETS
+from sar_detect.search.pipeline import Capture, Pipeline
 from sar_detect.search.placing import locator_like, place_like
 from sar_detect.search.resuming import Resumption
+from sar_detect.sources.photos import read_photo_size
 from sar_detect.sources.tags import Tags
+from sar_detect.sources.thermal import has_sensor_size, has_thermal_name
 from sar_detect.store.folder import Writer
 from sar_detect.store.identity import printable
 from sar_detect.store.records import (
@@ -25,6 +30,7 @@ from sar_detect.store.records import (
     PhotoRecord,
     PictureRecord,
     Record,
+    Sensor,
     Status,
     WindowRecord,
 )
@@ -39,7 +45,16 @@ class Tally:
     known: list[Path] = field(default_factory=list)  # done by an earlier run
     other_settings: int = 0  # of those
     placed: int = 0  # pictures placed anew
+    missed: list[Path] = field(default_factory=list)  # to which colours could not be added
     unused_tiles: list[Path] = field(default_factory=list)
+
+
+def lacks_colours(record: PictureRecord, colours: Iterable[str]) -> bool:
+    return record.was_searched and record.sensor == "colour" and any(n not in record.colours for n in colours)
+
+
+def min_score_of(mission: Mission) -> float:
+    return mission.runs.min_score or PRESETS["balanced"].min_score
 
 
 @dataclass
@@ -49,19 +64,62 @@ class Ledger:
     run_id: str
     mission: Mission
     writer: Writer
-    detector: Detector
+    detector: Detector | None  # None to add colours to what has been searched, and do nothing else
     locator: Locator
     resumption: Resumption
     tally: Tally
     named: dict[str, Tags | None]  # this run's pictures, with the tags of those done before
     again: bool
     reset: bool
+    colours: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self.originals: dict[str, Path] = {}  # the first of this run's files to have each id
         self._keys: dict[str, dict[str, None]] = defaultdict(dict)  # by the id of their file
         for key, record in self.mission.records.items():
             self._keys[record.file_id][key] = None
+
+    @property
+    def min_score(self) -> float:
+        return self.detector.min_score if self.detector else min_score_of(self.mission)
+
+    @property
+    def sensor(self) -> Sensor | None:
+        return self.detector.sensor if self.detector else None
+
+    def pipeline(self, samples: Iterable[np.ndarray] = ()) -> Pipeline:
+        return Pipeline(self.detector, self.locator, self.colours, samples, self.min_score)
+
+    def plan(self, capture: Capture, earlier: PictureRecord | None) -> bool:
+        """Note in a capture what is left to do, after `earlier`. False if nothing is."""
+        if not (earlier and earlier.was_searched):
+            return self.detector is not None
+        capture.needs_people = self._needs_people(earlier, capture.tags.is_thermal)
+        is_left = capture.needs_people or lacks_colours(earlier, self.colours)
+        if is_left or not isinstance(earlier, PhotoRecord):  # a frame's tracks go on through it
+            capture.earlier = self.mission.whole(earlier)
+        return is_left
+
+    def is_done(self, record: PictureRecord) -> bool:
+        return not (self._needs_people(record) or lacks_colours(record, self.colours))
+
+    def _needs_people(self, record: PictureRecord, is_tagged_thermal: bool = False) -> bool:
+        if self.again or self.sensor not in (None, record.sensor):
+            return True
+        if self.detector is None or "thermal_models" in self.mission.runs.settings.get(record.run, ()):
+            return False
+        # A release that had no thermal model searched it with the colour ones.
+        return self.sensor is None and (
+            is_tagged_thermal
+            or "thermal" in (record.reason or "")
+            or has_sensor_size((record.width or 0, record.height or 0))
+            or has_thermal_name(Path(record.source))
+        )
+
+    def miss(self, path: Path) -> None:
+        """A file to which colours could not be added. Its search for people stands."""
+        self.tally.missed.append(path)
+        self.tally.files += 1
 
     def records_of(self, file_id: str) -> list[Record]:
         records = self.mission.records
@@ -82,7 +140,10 @@ class Ledger:
         self.originals.setdefault(record.file_id, path)
         self.note_move(path, [record])
         self.tally.known.append(path)
-        earlier, now = self.mission.runs.settings.get(record.run, {}), self.detector.settings
+        earlier, now = (
+            self.mission.runs.settings.get(record.run, {}),
+            self.detector.settings if self.detector else {},
+        )
         is_other = any(earlier.get(name, value) != value for name, value in now.items())
         self.tally.other_settings += record.was_searched and (is_other or not record.run)  # 0.1.0 named none
         if self.resumption.made_good_by(path) and isinstance(record, PictureRecord):
@@ -109,6 +170,9 @@ class Ledger:
         """A file that is not searched."""
         about = {**self.about(path), "status": status, "reason": reason, "id": self.resumption.noted[path].id}
         record: Record = FileRecord(**about)
+        if capture and not capture.record.width:
+            with suppress(SarError):  # the start of a cut-off photo can still be looked at
+                capture.record.width, capture.record.height = read_photo_size(path)
         if capture and (capture.record.width or capture.tags != Tags()):
             # So that the map can show where it was taken, and a reviewer can mark a person in it.
             record = photo = PhotoRecord(**about, width=capture.record.width, height=capture.record.height)

@@ -19,7 +19,7 @@ from sar_detect.search.parts import Parts, search_in_parts
 from sar_detect.search.pipeline import Capture
 from sar_detect.sources.mosaics import Mosaic, Window
 from sar_detect.sources.quality import restore_and_judge
-from sar_detect.sources.thermal import thermal_fault
+from sar_detect.sources.thermal import NO_COLOUR, recognise_sensor
 from sar_detect.store.records import Mask, Record, Sighting, WindowRecord
 
 _SAME_BOX_IOU = 0.3
@@ -92,14 +92,19 @@ def _records(parts: Parts, mosaic: Mosaic, done: dict[str, WindowRecord]) -> Ite
         assert isinstance(record, WindowRecord)
         if not ledger.plan(capture, done.get(record.key)):
             return
-        if (pixels := mosaic.read(window.rect, window.size_wh, _PLAIN_GROUND)) is None:
+        pixels = mosaic.read(window.rect, window.size_wh, _PLAIN_GROUND)
+        if pixels is None or pixels.is_blank_in(window.own):
             return
         record.blank = Mask.of(pixels.blank) if pixels.blank.any() else None
         if record.grid and record.grid.person_px < PERSON_PX_LIMITS[0]:  # there would be only false alarms
             locate_window(record)
             return
-        if pixels.blank.mean() > _MOST_FILL:
-            capture.fault = _fault_of(pixels.inner_part(), parts.path)
+        is_filled = pixels.blank.mean() > _MOST_FILL
+        ground, capture.sensor = pixels.inner_part() if is_filled else pixels.rgb, "colour"
+        if ledger.sensor is None and recognise_sensor(ground) != "colour":  # a window's size tells nothing
+            capture.sensor, capture.fault = "both", NO_COLOUR
+        elif is_filled and ledger.sensor != "thermal":
+            capture.fault = _fault_of(ground)
         pipeline.prepare(capture, pixels.rgb, parts.path)
         if record.grid:
             capture.extra_person_px, capture.sizes_are_known = record.grid.sizes_px, True
@@ -119,10 +124,10 @@ def _records(parts: Parts, mosaic: Mosaic, done: dict[str, WindowRecord]) -> Ite
             yield capture.record
 
 
-def _fault_of(ground: np.ndarray, path: Path) -> str | None:
-    """What spoils all of a window's ground. Beside much fill, a lack of colour, blur or fog could pass."""
+def _fault_of(ground: np.ndarray) -> str | None:
+    """What spoils all of a window's ground. Beside much fill, blur or fog could pass."""
     fault, unseen = restore_and_judge(ground)[1]
-    return thermal_fault(ground, path) or (fault if unseen is not None and unseen.all() else None)
+    return fault if unseen is not None and unseen.all() else None
 
 
 def _window_id(file_id: str, window: Window) -> str:

@@ -26,13 +26,18 @@ class Parts:
     @property
     def is_finished(self) -> bool:
         """Earlier runs have left nothing to do."""
-        return bool(self.done) and not (self._failures or self.ledger.again or self.ledger.mission.is_damaged)
+        is_whole = self.done and not (self._failures or self.ledger.mission.is_damaged)
+        return bool(is_whole) and all(map(self.ledger.is_done, self.done))
 
     def pass_over(self) -> Record:
         return self.ledger.pass_over(self.path, self.done[-1])
 
     def write(self, records: Iterable[Record]) -> Iterator[Record]:
         ledger, path = self.ledger, self.path
+        if ledger.detector is None:  # colours neither finish a search for people, nor undo one
+            yield from (ledger.append(record) for record in records if record.was_searched)
+            ledger.tally.files, ledger.tally.within = ledger.tally.files + 1, ""
+            return
         ledger.note_move(path, self._earlier[:1])
         ledger.append(replace(self.file, replaces=ledger.resumption.made_good_by(path)))
         last: Record | None = None  # each waits for the next, since the last of all must withdraw `file`
@@ -52,6 +57,9 @@ def search_in_parts(
     ledger: Ledger, path: Path, noun: str, search: Callable[[Parts], Iterable[Record]]
 ) -> Iterator[Record]:
     """Whatever goes wrong in `search` fails only this file."""
+    if ledger.detector is None:
+        yield from _add_colours(ledger, path, search)
+        return
     unfinished = f"the search of this {noun} has not reached its end"
     try:
         file = FileRecord(**ledger.about(path), id=file_id(path), status="failed", reason=unfinished)
@@ -70,3 +78,14 @@ def search_in_parts(
             yield ledger.close(path, replace(file, reason=reason))
         else:
             yield ledger.leave(path, "failed", reason, replaces=[file.key])
+
+
+def _add_colours(ledger: Ledger, path: Path, search: Callable[[Parts], Iterable[Record]]) -> Iterator[Record]:
+    try:
+        parts = Parts(ledger, path, FileRecord(**ledger.about(path), id=file_id(path), status="searched"))
+        if not parts.done:
+            raise SarError("it is now another file")
+        yield from search(parts)
+    except Exception as error:
+        failure_reason(error, path)  # which raises what must end the run, such as a full disk
+        ledger.miss(path)

@@ -2,55 +2,66 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Iterator, Sequence
 
+import numpy as np
+from msgspec.structs import replace
+
 from sar_detect.errors import SarError
 from sar_detect.search.ledger import Ledger
-from sar_detect.search.pipeline import Capture, Pipeline
-from sar_detect.sources.photos import decode_photo, read_photo_bytes
+from sar_detect.search.pipeline import Capture
+from sar_detect.search.twins import Shots, pair
+from sar_detect.sources.photos import decode_photo, read_photo, read_photo_bytes
+from sar_detect.sources.radiometric import sense_photo
 from sar_detect.sources.tags import read_tags
-from sar_detect.sources.thermal import THERMAL
+from sar_detect.sources.thermal import recognise_sensor
 from sar_detect.store.identity import content_id, printable
+from sar_detect.store.pictures import save_pictures, whole_rgb
 from sar_detect.store.records import PhotoRecord, Record
+
+_ONE_SAMPLE_IN, _MOST_SAMPLES = 12, 12  # of the photos, read beforehand for the flight's colours
 
 
 def search_photos(ledger: Ledger, paths: Sequence[Path], raws: Sequence[Path]) -> Iterator[Record]:
-    mission, pipeline = ledger.mission, Pipeline(ledger.detector, ledger.locator)
-    thermal, searched = [], {}
+    mission, pipeline = ledger.mission, ledger.pipeline(_samples(paths))
+    searched, shots = {}, Shots(mission.records.values())
 
     def load(capture: Capture) -> None:
-        data = read_photo_bytes(capture.origin)
+        data, path = read_photo_bytes(capture.origin), capture.origin
         capture.record.id, capture.tags = content_id(data), read_tags(data)
         earlier = mission.records.get(capture.record.id)
-        if isinstance(earlier, PhotoRecord) and earlier.was_searched:
-            if not ledger.again:
-                return
-            capture.earlier = mission.whole(earlier)
-        pipeline.prepare(capture, decode_photo(data, capture.origin), capture.origin, ledger.sizer(capture))
-        if capture.tags.is_thermal or capture.fault == THERMAL:
-            raise SarError(THERMAL)
+        if not ledger.plan(capture, earlier if isinstance(earlier, PhotoRecord) else None):
+            return
+        rgb = decode_photo(data, path)
+        if capture.needs_people:
+            capture.sensor, capture.heat = sense_photo(
+                data, rgb, path, capture.tags.is_thermal, ledger.sensor
+            )
+        pipeline.prepare(capture, rgb, path, ledger.sizer(capture))
 
     captures = (Capture(PhotoRecord(**ledger.about(path), status="searched"), path) for path in paths)
     for capture, result in pipeline.search_every(captures, load, mission.folder):
-        path, id_, capture.rgb = capture.origin, capture.record.id, None
-        if result and result.record.reason == THERMAL:
-            thermal.append(capture)
-        elif result and not result.record.was_searched:
+        path, id_ = capture.origin, capture.record.id
+        has_failed = result and not result.record.was_searched
+        if ledger.detector is None and (has_failed or id_ not in mission.records):
+            ledger.miss(path)
+        elif result and has_failed:
             yield ledger.leave(path, "failed", str(result.record.reason), capture)
         else:
             searched[_stem(path)] = path
             if id_ in ledger.originals:
                 yield ledger.leave_copy(path, id_)
-            elif result:
-                ledger.originals[id_] = path
+            elif result and isinstance(record := result.record, PhotoRecord):
+                ledger.originals[id_], ledger.named[id_] = path, capture.tags
                 ledger.note_move(path, [capture.earlier] if capture.earlier else [])
-                yield ledger.close(path, result.record)
+                for key in shots.add(record) if capture.needs_people else ():
+                    _pair(ledger, record, key)
+                yield ledger.close(path, record)
             else:
                 ledger.named[id_] = capture.tags
                 yield ledger.pass_over(path, mission.records[id_])
-    for capture in thermal:  # last, so that hundreds of them do not bury other failures in the summary
-        yield ledger.leave(capture.origin, "failed", THERMAL, capture)
     for path in raws:
         if jpeg := searched.get(_stem(path)):
             yield ledger.leave(path, "skipped", f"the RAW file of {printable(jpeg.name)}")
@@ -58,6 +69,32 @@ def search_photos(ledger: Ledger, paths: Sequence[Path], raws: Sequence[Path]) -
             yield ledger.leave(
                 path, "failed", "a RAW file with no searched JPEG beside it; convert it to JPEG"
             )
+
+
+def _pair(ledger: Ledger, record: PhotoRecord, twins_key: str) -> None:
+    """The twin's line is written first, so that the record's sightings can take its numbers."""
+    mission = ledger.mission
+    mission.refresh()  # only its line has all of the twin's weak candidates
+    held = mission.records.get(twins_key)
+    if not isinstance(held, PhotoRecord) or held.sensor == record.sensor:
+        return
+    twin = replace(mission.whole(held), replaces=[])
+    pair(record, twin, ledger.min_score)
+    for each in record, twin:
+        if promoted := [sighting for sighting in each.detections if not sighting.picture]:
+            with suppress(SarError):
+                save_pictures(mission.folder, each, whole_rgb(mission.folder, each), promoted)
+    mission.add(twin)
+    ledger.writer.append(twin, durable=False)
+
+
+def _samples(paths: Sequence[Path]) -> Iterator[np.ndarray]:
+    """Colour photos from all over the flight. One that cannot be read fails in its own turn."""
+    count = min(round(len(paths) / _ONE_SAMPLE_IN), _MOST_SAMPLES)
+    for path in (paths[(2 * index + 1) * len(paths) // (2 * count)] for index in range(count)):
+        with suppress(SarError):
+            if recognise_sensor(rgb := read_photo(path), path) == "colour":
+                yield rgb
 
 
 def _stem(path: Path) -> Path:

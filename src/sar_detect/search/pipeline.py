@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Tuple
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Sequence, Tuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from sar_detect.boxes import iou
+from sar_detect.colour.finder import ColourFinder, Scan
 from sar_detect.detections import Detections
 from sar_detect.detector import Detector
 from sar_detect.errors import SarError, failure_reason
 from sar_detect.mission.appearance import measure_colours, pack
 from sar_detect.mission.catalogue import MOST_WEAK_MERGED
-from sar_detect.mission.locating import Locator
-from sar_detect.runtime.cascade import Search
+from sar_detect.mission.locating import Locator, locate_mark
+from sar_detect.runtime.outcome import Search, Searched
+from sar_detect.runtime.workers import WORKERS, map_ahead
+from sar_detect.search.clues import add_clues
 from sar_detect.search.tracking import Track, Tracker
 from sar_detect.sources.tags import Tags
-from sar_detect.sources.thermal import thermal_fault
+from sar_detect.sources.thermal import may_be_thermal_size, recognise_sensor
 from sar_detect.store.pictures import picture_name, save_frame, save_pictures
-from sar_detect.store.records import FrameRecord, GapRecord, Mask, PictureRecord, Record, Sighting
+from sar_detect.store.records import FrameRecord, GapRecord, Mask, PictureRecord, Record, Sighting, boxes_of
+from sar_detect.store.thumbnails import moment_of, save_thumbnail
 
 if TYPE_CHECKING:  # a card without video need not load the decoder
     from sar_detect.sources.frames import Frame
@@ -32,12 +37,13 @@ TagsAt = Callable[[float, Tuple[int, int]], Tags]  # from a time, and the size o
 _BETTER_SCORE = 0.05  # than a track's last picture, to be worth another
 _WORTH_KEEPING = 0.5  # of the minimum score: the evidence from which a weak track is kept for review
 _SAME_BOX_IOU = 0.3  # of a box from an earlier search of the same picture
+_SWITCH_S = 0.5
 _ORIENTATIONS = (1, 8, 3, 6)  # EXIF's, by the quarter turns anticlockwise that stand a picture upright
 
 
 @dataclass
 class Capture:
-    """One photo or frame on its way to a record. Only those with `rgb` are searched."""
+    """One photo or frame on its way to a record. Only those with `rgb` are searched for people."""
 
     record: PictureRecord  # at first it only says what the picture is
     origin: Any = None  # its path, or its frame
@@ -49,6 +55,11 @@ class Capture:
     fault: str | None = None  # why it scans no ground, whatever the detector makes of it
     motion: np.ndarray | None = None  # the ground's, since the frame before
     earlier: PictureRecord | None = None  # what an earlier run made of it
+    needs_people: bool = True  # or else only colours are added to `earlier`
+    shown: np.ndarray | None = None  # its pixels, even where the detector is not to have them
+    sensor: Searched | None = None
+    heat: np.ndarray | None = None  # see `Picture`
+    scan: Scan | None = None
 
 
 @dataclass
@@ -56,30 +67,65 @@ class Result:
     record: PictureRecord
     blindness: str | None = None  # why the picture would probably not show a person
     to_picture: list[Sighting] = field(default_factory=list)
+    wants_thumbnail: bool = False
 
     def save_pictures(self, folder: Path, rgb: np.ndarray, whole_frame: bool = True) -> None:
         save_pictures(folder, self.record, rgb, self.to_picture)
         has_find = any(sighting in self.record.detections for sighting in self.to_picture)
         if whole_frame and has_find and isinstance(self.record, FrameRecord):
             save_frame(folder, self.record, rgb)
+        if whole_frame and self.wants_thumbnail:
+            save_thumbnail(folder, self.record, rgb)
 
 
 class Pipeline:
     """One serves any number of photos, or the frames of one video in order."""
 
-    def __init__(self, detector: Detector, locator: Locator) -> None:
-        self._detector, self._locator, self._min_score = detector, locator, detector.min_score
-        self.tracker = Tracker(detector.min_score)
+    def __init__(
+        self,
+        detector: Detector | None,
+        locator: Locator,
+        colours: Sequence[str] = (),
+        samples: Iterable[np.ndarray] = (),
+        min_score: float = 0.0,
+    ) -> None:
+        """`samples` show the colours of the rest of the flight. Without a detector, it only adds colours."""
+        self._detector, self._locator = detector, locator
+        self._min_score = detector.min_score if detector else min_score
+        self._colours = ColourFinder(colours, samples)
+        self.tracker = Tracker(self._min_score)
         self._kept: dict[Track, tuple[Sighting, float]] = {}  # the one last pictured, and the evidence stored
+        self._thermal_s = -math.inf  # when a frame last seemed thermal
+        self._moment: object = None  # of the last thumbnail
 
     def prepare(
         self, capture: Capture, rgb: np.ndarray, path: Path | None = None, sizer: Locator | None = None
     ) -> None:
         """Any thread may call it. `sizer` gives the sizes to search, if the pipeline's locator is not to."""
-        capture.record.width, capture.record.height = size_wh = rgb.shape[1], rgb.shape[0]
-        capture.fault = capture.fault or thermal_fault(rgb, path)
-        capture.extra_person_px = (sizer or self._locator).extra_person_px(capture.tags, size_wh)
-        capture.rgb = rgb
+        record, colours, capture.shown = capture.record, self._colours.names, rgb
+        if capture.needs_people:
+            assert self._detector
+            record.width, record.height = size_wh = rgb.shape[1], rgb.shape[0]
+            capture.sensor = self._detector.sensor or capture.sensor or self._recognise(record, rgb, path)
+            is_thermal = capture.sensor == "thermal" or (
+                capture.sensor == "both" and may_be_thermal_size(rgb)
+            )
+            record.sensor = "thermal" if is_thermal else "colour"
+            capture.extra_person_px = (sizer or self._locator).extra_person_px(capture.tags, size_wh)
+            capture.rgb = rgb
+        elif capture.earlier:
+            colours = tuple(name for name in colours if name not in capture.earlier.colours)
+        if colours and record.sensor == "colour":
+            capture.scan = self._colours.scan(rgb, colours)
+
+    def _recognise(self, record: PictureRecord, rgb: np.ndarray, path: Path | None) -> Searched:
+        """A pilot may switch cameras at any time, but one odd frame of thermal video is no such switch."""
+        sensor = recognise_sensor(rgb, path)
+        if not isinstance(record, FrameRecord):
+            return sensor
+        if sensor != "colour":
+            self._thermal_s = record.time_s
+        return "both" if sensor == "colour" and 0 <= record.time_s - self._thermal_s < _SWITCH_S else sensor
 
     def search_every(
         self, captures: Iterable[Capture], load: Callable[[Capture], None], folder: Path
@@ -93,22 +139,25 @@ class Pipeline:
             try:
                 load(capture)
             except Exception as error:
-                capture.rgb, capture.record = (
-                    None,
-                    failed(capture, failure_reason(error, capture.origin)).record,
-                )
+                capture.rgb = capture.shown = None
+                capture.record = failed(capture, failure_reason(error, capture.origin)).record
             return capture
 
         missed: np.ndarray | None = np.eye(3)  # the motion up to frames that failed, which tracks still ride
-        for capture, search in self._detector.search_many(captures, loaded, keep_going=True):
+        searches = (
+            self._detector.search_many(captures, loaded, keep_going=True)
+            if self._detector
+            else ((capture, None) for capture in map_ahead(loaded, captures, WORKERS))
+        )
+        for capture, search in searches:
             capture.motion = None if missed is None or capture.motion is None else capture.motion @ missed
             result = Result(capture.record) if capture.record.status == "failed" else None
             try:
                 if isinstance(search, SarError):
                     raise search
-                if search is not None:
+                if capture.shown is not None:
                     result = self.finish(capture, search)
-                    result.save_pictures(folder, capture.rgb)
+                    result.save_pictures(folder, capture.shown)
                 elif isinstance(capture.earlier, FrameRecord):
                     self._track(capture.earlier, capture.motion)
             except Exception as error:
@@ -117,16 +166,44 @@ class Pipeline:
                 isinstance(capture.record, FrameRecord) and self.tracker.time_s == capture.record.time_s
             )
             missed = np.eye(3) if is_followed else capture.motion
+            capture.rgb = capture.shown = capture.heat = capture.scan = None
             yield capture, result
 
-    def finish(self, capture: Capture, search: Search) -> Result:
-        """Describe, track and locate what the detector found."""
+    def finish(self, capture: Capture, search: Search | None) -> Result:
+        """Describe, track and locate what the finders found. With no search, colours are only added."""
+        assert capture.shown is not None
+        record, clues = self._people(capture, search), []
+        if capture.scan:
+            ranked = self._colours.rank(capture.scan)
+            clues = add_clues(record, capture.shown, ranked, self._min_score, capture.keeps)
+        if isinstance(record, FrameRecord):
+            to_picture = self._follow(record, capture.motion)
+        else:
+            to_picture = [sighting for sighting in record.detections if not sighting.picture]
+        if search is None:
+            locate_mark(record, *clues)
+            return Result(record, None, to_picture)
+        people = [each for each in record.detections + record.weak[:MOST_WEAK_MERGED] if not each.is_clue]
+        if record.sensor == "colour":  # a palette says nothing of who it is
+            for sighting, colours in zip(people, measure_colours(capture.shown, boxes_of(people))):
+                sighting.colours = colours
+        too_far = self._locator.locate(record, capture.tags)
+        is_blind = capture.fault or search.fault or too_far == 1
+        before, self._moment = self._moment, moment_of(record)
+        return Result(record, record.reason if is_blind else None, to_picture, self._moment != before)
+
+    def _people(self, capture: Capture, search: Search | None) -> PictureRecord:
+        if search is None:
+            assert capture.earlier
+            return replace(capture.earlier, path=capture.record.path, replaces=[], fingerprint=None)
         record = replace(capture.record, detections=[], weak=[], person_px=search.person_px)
         for reason in (capture.fault, search.fault, search.shortfall):
             record.add_fault(reason)
         if search.unseen is not None and not (capture.fault or search.shortfall):
             record.unseen = Mask.of(search.unseen)
         sightings = record.add_detections(search.detections, self._min_score)
+        for sighting, finder in zip(sightings, search.finders):
+            sighting.finder = finder
         for sighting, embedding in zip(
             sightings, () if search.embeddings is None else pack(search.embeddings)
         ):
@@ -136,17 +213,7 @@ class Pipeline:
             record.weak = list(filter(capture.keeps, record.weak))
         if capture.earlier:
             _keep_earlier(record, capture.earlier)
-        if isinstance(record, FrameRecord):
-            to_picture = self._follow(record, capture.motion)
-        else:
-            to_picture = [sighting for sighting in record.detections if not sighting.picture]
-        assert capture.rgb is not None
-        described = record.detections + record.weak[:MOST_WEAK_MERGED]
-        for sighting, colours in zip(described, measure_colours(capture.rgb, _boxes(described))):
-            sighting.colours = colours
-        too_far = self._locator.locate(record, capture.tags)
-        is_blind = capture.fault or search.fault or too_far == 1
-        return Result(record, record.reason if is_blind else None, to_picture)
+        return record
 
     def conclude(self, last: FrameRecord) -> bool:
         """No more frames are coming for now. True if that adds to the evidence that the last one holds."""
@@ -179,8 +246,9 @@ class Pipeline:
 
     def _track(self, record: FrameRecord, motion: np.ndarray | None) -> dict[Track, Sighting]:
         sightings = record.sightings
-        boxes = Detections(_boxes(sightings), np.array([sighting.score for sighting in sightings]))
-        tracks = self.tracker.update(boxes, motion, (record.width or 1, record.height or 1), record.time_s)
+        boxes = Detections(boxes_of(sightings), np.array([sighting.score for sighting in sightings]))
+        size_wh, are_clues = (record.width or 1, record.height or 1), [each.is_clue for each in sightings]
+        tracks = self.tracker.update(boxes, motion, size_wh, record.time_s, are_clues)
         for track, sighting in zip(tracks, sightings):  # an earlier run's number stands
             sighting.track = track.number = sighting.track or track.number
         return dict(zip(tracks, sightings))
@@ -196,10 +264,10 @@ class Pipeline:
         return news
 
 
-def run_settings(detector: Detector) -> dict[str, Any]:
+def run_settings(detector: Detector, colours: Sequence[str] = ()) -> dict[str, Any]:
     """With the arithmetic that each model really runs in."""
     used = [f"{model.backend.name} {model.backend.precision}" for model in detector.models]
-    return {**detector.settings, "backends": used}
+    return {**detector.settings, "backends": used, "colours": list(colours)}
 
 
 def failed(capture: Capture, reason: str) -> Result:
@@ -248,22 +316,19 @@ def _shared(video: Record) -> dict[str, Any]:
     return {"source": video.source, "path": video.path, "id": video.id, "run": video.run}
 
 
-def _boxes(sightings: list[Sighting]) -> np.ndarray:
-    return np.reshape([sighting.box for sighting in sightings], (-1, 4))
-
-
 def _keep_earlier(record: PictureRecord, earlier: PictureRecord) -> None:
     """Verdicts and numbers hang on the earlier boxes, so a second search only adds to them or raises them."""
     old, new = earlier.sightings, record.sightings
     strong = {id(s) for s in (*old[: len(earlier.detections)], *record.detections)}
     added = []
-    for sighting, overlaps in zip(new, iou(_boxes(new), _boxes(old))):
+    for sighting, overlaps in zip(new, iou(boxes_of(new), boxes_of(old)) * [not s.is_clue for s in old]):
         if not len(old) or overlaps.max() < _SAME_BOX_IOU:
             added.append(sighting)
             continue
         same = old[overlaps.argmax()]
+        same.finder = sighting.finder if sighting.score > same.score else same.finder
         same.score, same.embedding = max(same.score, sighting.score), sighting.embedding or same.embedding
         strong |= {id(same)} if id(sighting) in strong else set()
     record.detections = [sighting for sighting in old + added if id(sighting) in strong]
     record.weak = [sighting for sighting in old + added if id(sighting) not in strong]
-    record.picture = earlier.picture
+    record.picture, record.colours, record.twins = earlier.picture, earlier.colours, earlier.twins

@@ -57,8 +57,8 @@ def place_anew(
 
 def place_like(record: PictureRecord, earlier: PictureRecord) -> None:
     """A picture that is searched again keeps the options that it was placed with, under the run's own."""
-    if (locator := locator_like(earlier, record.placement)).placement != record.placement:
-        locator.locate(record)
+    if (placement := _overlaid(earlier, record.placement)) != record.placement:
+        _locator_for(placement).locate(record)
 
 
 def locator_like(earlier: PictureRecord, given: Placement) -> Locator:

@@ -8,16 +8,12 @@ from typing import Iterator
 
 from sar_detect.search.ledger import Ledger
 from sar_detect.search.parts import Parts, search_in_parts
-from sar_detect.search.pipeline import Capture, Pipeline, frame_capture, frame_tags, gap_record
-from sar_detect.sources.thermal import THERMAL, has_thermal_name
+from sar_detect.search.pipeline import Capture, frame_capture, frame_tags, gap_record
 from sar_detect.store.records import FrameRecord, Record
 
 
 def search_recording(ledger: Ledger, path: Path) -> Iterator[Record]:
-    if has_thermal_name(path):
-        yield ledger.leave(path, "failed", THERMAL)
-    else:
-        yield from search_in_parts(ledger, path, "video", _search_frames)
+    return search_in_parts(ledger, path, "video", _search_frames)
 
 
 def _search_frames(parts: Parts) -> Iterator[Record]:
@@ -37,15 +33,14 @@ def _search_frames(parts: Parts) -> Iterator[Record]:
     if parts.is_finished:
         yield parts.pass_over()
         return
-    pipeline = Pipeline(ledger.detector, ledger.locator)
+    pipeline = ledger.pipeline()
     pipeline.tracker.next_number += max((s.track or 0 for r in done.values() for s in r.sightings), default=0)
 
     def load(capture: Capture) -> None:
         frame, record = capture.origin, capture.record
-        capture.earlier = ledger.mission.whole(done[frame.number]) if frame.number in done else None
-        if isinstance(record, FrameRecord) and (ledger.again or not capture.earlier):
+        if isinstance(record, FrameRecord) and ledger.plan(capture, done.get(frame.number)):
             capture.tags = frame_tags(record, frame, tags_at)
-            pipeline.prepare(capture, frame.rgb, None, ledger.sizer(capture))
+            pipeline.prepare(capture, frame.rgb, path, ledger.sizer(capture))
 
     def records(file: Video) -> Iterator[Record]:
         freeze = FreezeWatch(lambda time_s: tags_at(time_s, (1, 1)).pose)

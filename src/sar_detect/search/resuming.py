@@ -9,7 +9,7 @@ from typing import Iterable
 from sar_detect.mission.mission import Mission
 from sar_detect.sources.discovery import Inputs
 from sar_detect.store.identity import HEAD_BYTES, note_input, printable
-from sar_detect.store.records import Input
+from sar_detect.store.records import Input, Record
 
 
 class Resumption:
@@ -33,7 +33,7 @@ class Resumption:
         }
         self._failures: dict[str, list[str]] = defaultdict(list)  # their keys, by the input's path
         for record in mission.records.values():
-            if record.status == "failed" and record.key == record.id and record.path:
+            if _is_unsearched(record) and record.key == record.id and record.path:
                 for file in self._successors(record.run, record.path):
                     self._failures[file.path].append(record.key)
         for fingerprint, (run, earlier) in mission.runs.waiting.items():
@@ -46,7 +46,7 @@ class Resumption:
         """The keys of the failures of this same file, and of a folder round it that could not be opened."""
         file, records = self.noted[path], self._mission.records
         keys = dict.fromkeys([file.id, *self._failures.get(file.path, ())])
-        return [key for key in keys if key in records and records[key].status == "failed"]
+        return [key for key in keys if key in records and _is_unsearched(records[key])]
 
     def _successors(self, run_id: str, path: str) -> list[Input]:
         place = PurePath(path)
@@ -70,6 +70,11 @@ class Resumption:
                     self._neighbours[run_id][folder].add(file.fingerprint or _name_and_size(file))
         beside = self._neighbours[run_id][place.parent if run_id else None]
         return not beside or not beside.isdisjoint(self._present)
+
+
+def _is_unsearched(record: Record) -> bool:
+    """Release 0.1.0 skipped a thermal file that had a colour twin."""
+    return record.status == "failed" or (record.reason or "").startswith("the thermal twin of")
 
 
 def _name_and_size(file: Input) -> str:

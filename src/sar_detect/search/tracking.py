@@ -8,6 +8,7 @@ have no wheels for the aircraft (norfair, through filterpy).
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Sequence
 
 import numpy as np
 
@@ -39,6 +40,7 @@ class Track:
     # Its score in each recent frame, and the seconds since the frame before that. The latest is first.
     recent: list[tuple[float, float]] = field(default_factory=list)
     drift_px: float = 0.0  # how far off `xy` may have become since it was last seen
+    is_clue: bool = False
 
     def weigh(self, fewest_frames: int = _FEWEST_FRAMES, briefest_weight: float = BRIEFEST_WEIGHT) -> None:
         total = run_s = 0.0
@@ -61,16 +63,25 @@ class Tracker:
         self.time_s = 0.0  # of the last update
 
     def update(
-        self, detections: Detections, motion: np.ndarray | None, size_wh: tuple[int, int], time_s: float
+        self,
+        detections: Detections,
+        motion: np.ndarray | None,
+        size_wh: tuple[int, int],
+        time_s: float,
+        are_clues: Sequence[bool] = (),
     ) -> list[Track]:
-        """The track of each box. `motion` is the ground's homography since the last update, if known."""
+        """The track of each box. `motion` is the ground's homography since the last update, if known.
+
+        Clues and people never share a track.
+        """
+        is_clue = np.array(are_clues or [False] * len(detections), bool)
         self._carry(motion, np.array(size_wh), time_s)
         before_s, self.time_s = self.time_s, time_s
         seconds = time_s - before_s
         if seconds > _PATIENCE_S and motion is None:  # a gap, in which nothing was searched
             seconds = 0.0
         xy, sizes, scores = centres(detections.xyxy), sizes_px(detections.xyxy), detections.scores
-        matches = self._match(xy, np.maximum(sizes, 1), scores, before_s)
+        matches = self._match(xy, np.maximum(sizes, 1), scores, is_clue, before_s)
         for track in set(self.tracks) - set(matches.values()):
             if np.all((track.xy > 0) & (track.xy < size_wh)):
                 track.recent.insert(0, (0.0, seconds))
@@ -79,7 +90,7 @@ class Tracker:
                 track.weigh(fewest_frames=1)
         for index, score in enumerate(scores.tolist()):
             if index not in matches:
-                matches[index] = Track(self.next_number, xy[index], 0, time_s)
+                matches[index] = Track(self.next_number, xy[index], 0, time_s, is_clue=bool(is_clue[index]))
                 self.next_number += 1
                 self.tracks.append(matches[index])
             track = matches[index]
@@ -117,7 +128,7 @@ class Tracker:
         self.tracks = kept
 
     def _match(
-        self, xy: np.ndarray, sizes: np.ndarray, scores: np.ndarray, before_s: float
+        self, xy: np.ndarray, sizes: np.ndarray, scores: np.ndarray, is_clue: np.ndarray, before_s: float
     ) -> dict[int, Track]:
         if not self.tracks:
             return {}
@@ -133,5 +144,6 @@ class Tracker:
         allowed = (distances <= _REACH_SIZES * larger + drifts * may_drift) & (
             larger <= _MOST_SIZE_RATIO * smaller
         )
+        allowed &= is_clue[:, None] == [track.is_clue for track in self.tracks]
         costs = distances / larger + np.log(larger / smaller) - scores[:, None] - 0.5 * is_person
         return {box: self.tracks[at] for box, at in best_pairs(allowed * np.exp(-costs)).items()}

@@ -25,6 +25,7 @@ from sar_detect.store.records import (
     Sighting,
     WindowRecord,
 )
+from sar_detect.store.salvage import salvage_photo
 
 FINDS_FOLDER = "finds"
 FRAMES_FOLDER = "frames"
@@ -46,7 +47,8 @@ def save_pictures(folder: Path, record: Record, rgb: np.ndarray, sightings: Iter
 def picture_name(record: Record, sighting: Sighting) -> str:
     """It begins with the score, so that a file manager ranks the pictures."""
     stem = re.sub(r"[^\w-]", "_", PurePath(record.source).stem)[:30]
-    return f"{FINDS_FOLDER}/{sighting.score:.2f}_{stem}_{sighting.id}.jpg"
+    kind = "clue_" * sighting.is_clue  # so that they come after the people
+    return f"{FINDS_FOLDER}/{kind}{sighting.score:.2f}_{stem}_{sighting.id}.jpg"
 
 
 def save_frame(folder: Path, record: PictureRecord, rgb: np.ndarray) -> None:
@@ -145,7 +147,10 @@ def _photo(path: Path, record_id: str) -> np.ndarray:
         raise SarError(f"{error}. {_IF_MOVED}") from None
     if record_id and record_id != content_id(data) and record_id != note_input(path).id:
         raise SarError(f"{path} is now another photo, perhaps from another card. {_IF_MOVED}")
-    return decode_photo(data, path)
+    try:
+        return decode_photo(data, path)
+    except PhotoError:
+        return salvage_photo(data)
 
 
 @lru_cache(maxsize=2)

@@ -16,6 +16,9 @@ from sar_detect.store.journal import Line
 Status = Literal["searched", "partial", "skipped", "failed"]
 Label = Literal["person", "clue", "not", "unsure"]
 Box = Tuple[float, float, float, float]
+Sensor = Literal["colour", "thermal"]
+# The colour models, the thermal model, plain thermal contrast, the colour finder, and a reviewer's mark.
+Finder = Literal["person", "thermal", "hotspot", "colour", "reviewer"]
 
 
 class Sighting(Struct, omit_defaults=True, gc=False):
@@ -37,6 +40,23 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     also: Tuple[int, ...] = ()  # numbers that it had before its find merged with another
     colours: Optional[bytes] = None  # see mission.appearance, for both
     embedding: Optional[bytes] = None
+    finder: Optional[Finder] = None  # the record fills it in for earlier releases
+    matches: Optional[Dict[str, float]] = None  # how well it matches each wanted colour that it has, 0 to 1
+    twin: Optional[str] = None  # the id of the same thing in the other sensor's photo
+
+    @property
+    def is_clue(self) -> bool:
+        return self.finder == "colour"
+
+    @property
+    def colour(self) -> Optional[str]:
+        """The wanted colour that it matches best. One with a name says more than "unusual"."""
+        matches = self.matches
+        return max(matches, key=lambda name: (name != "unusual", matches[name])) if matches else None
+
+
+def boxes_of(sightings: List[Sighting]) -> np.ndarray:
+    return np.reshape([sighting.box for sighting in sightings], (-1, 4))
 
 
 class Mask(Struct, array_like=True, gc=False):
@@ -140,12 +160,16 @@ class PictureRecord(Record, kw_only=True):
     ground: Optional[Literal["level", "terrain"]] = None  # "terrain" if a model holds the whole picture
     footprint: Optional[str] = None  # the ground scanned, as WKT in longitude and latitude
     picture: Optional[str] = None  # kept whole, relative to the results folder
+    sensor: Sensor = "colour"
+    colours: Tuple[str, ...] = ()  # those that it has been searched for
+    twins: List[str] = field(default_factory=list)  # keys of the other sensor's photos taken with it
 
     def __post_init__(self) -> None:
         if self.taken_at:
             datetime.fromisoformat(self.taken_at)  # its ValueError marks the line as damaged
         for sighting in self.sightings:
             sighting.id = sighting.id or self.sighting_id(sighting.box)
+            sighting.finder = sighting.finder or "person"
             if abs(sighting.lat or 0) > 90 or abs(sighting.lon or 0) > 180:
                 raise ValueError(f"{sighting.lat}, {sighting.lon} is no latitude and longitude")
 
@@ -172,7 +196,7 @@ class PictureRecord(Record, kw_only=True):
 
     def add_fault(self, reason: Optional[str]) -> None:
         """Make it "partial", if there is a reason."""
-        if reason:
+        if reason and reason not in (self.reason or ""):
             self.status, self.reason = "partial", f"{self.reason}; {reason}" if self.reason else reason
 
     def add_detections(self, detections: Detections, min_score: float) -> List[Sighting]:
@@ -180,9 +204,15 @@ class PictureRecord(Record, kw_only=True):
         is_strong = (detections.scores >= min_score).tolist()
         boxes, added = detections.xyxy.astype(float).round(1).tolist(), []
         for box, score, strong in zip(boxes, detections.scores.tolist(), is_strong):
-            added.append(Sighting(tuple(box), round(score, 4), id=self.sighting_id(box)))
+            added.append(Sighting(tuple(box), round(score, 4), id=self.sighting_id(box), finder="person"))
             (self.detections if strong else self.weak).append(added[-1])
         return added
+
+    def promote(self, sighting: Sighting) -> None:
+        """Make a weak candidate a detection, on other evidence than its score."""
+        if any(each is sighting for each in self.weak):
+            self.weak = [each for each in self.weak if each is not sighting]
+            self.detections.append(sighting)
 
 
 class PhotoRecord(PictureRecord, kw_only=True, tag="photo"):
@@ -203,7 +233,7 @@ class FrameRecord(PictureRecord, kw_only=True, tag="frame"):
 
 
 class WindowRecord(PictureRecord, kw_only=True, tag="window"):
-    """A part of an orthomosaic. Its id is the file's, then a dash and its corner."""
+    """A part of an orthomosaic. Its id is the file's, then a dash and its place."""
 
     rect: Tuple[int, int, int, int]  # in the mosaic's pixels, of which the picture may be a resized copy
     own: Box  # the part of the picture that it answers for; its neighbours have the rest
@@ -299,3 +329,5 @@ class Alert(Line, kw_only=True):
     time_s: Optional[float] = None
     box: Box
     picture: Optional[str] = None
+    finder: Optional[Finder] = None
+    colour: Optional[str] = None  # the wanted colour that it matches best
