@@ -6,10 +6,10 @@ import math
 import uuid
 from collections import Counter
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import PurePath
-from typing import Iterator, NamedTuple
+from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence
 
 from sar_detect.errors import SarError
 from sar_detect.geo.areas import Area
@@ -17,11 +17,18 @@ from sar_detect.geo.ground import IF_LEVEL
 from sar_detect.mission.coverage import Coverage
 from sar_detect.mission.finds import Find
 from sar_detect.mission.mission import Mission
-from sar_detect.store.records import FrameRecord, GapRecord, PictureRecord, Record, Sighting
+from sar_detect.store.records import FrameRecord, GapRecord, PictureRecord, Record, Sighting, WindowRecord
+
+if TYPE_CHECKING:
+    from shapely import MultiPolygon
+
+    from sar_detect.reports.basemap import Basemap
+    from sar_detect.reports.regions import Region
 
 # The verdicts that are reported, the most urgent first, with colours that read on paper and on a map.
 COLOURS = {"person": "#d92d20", "clue": "#0e8a84", "unsure": "#7a4fd6", "unreviewed": "#c77700"}
-SCANNED_COLOUR, GAP_COLOUR, AREA_COLOUR = "#2f7fd1", "#e0457b", "#222222"
+CONFIRMED = ("person", "clue")
+SCANNED_COLOUR, THERMAL_COLOUR, GAP_COLOUR, AREA_COLOUR = "#2f7fd1", "#e07b00", "#e0457b", "#222222"
 NOT_CLEAR = "Scanned ground is not clear ground: the detector misses people, above all under cover."
 
 
@@ -46,7 +53,37 @@ class Entry:
 
     @property
     def title(self) -> str:
-        return f"{self.name} {self.verdict}"
+        return f"{self.name} {self.standing}"
+
+    @property
+    def standing(self) -> str:
+        """The verdict, and what the finder took it for where that adds anything."""
+        grounds = self.find.title
+        if self.verdict != "unreviewed":
+            grounds = grounds.partition(", ")[2] if grounds.startswith("possible") else grounds
+        remarks = ["disputed"] * self.find.is_disputed + [grounds] * (grounds not in ("", "possible person"))
+        return self.verdict + f" ({', '.join(remarks)})" * bool(remarks)
+
+    @property
+    def reviewers(self) -> str:
+        """Who said what, as in "Anna: person; Ben: not"."""
+        return "; ".join(f"{each.by}: {each.verdict or 'a note'}" for each in self.find.opinions)
+
+    @property
+    def judgement(self) -> str:
+        return f"{'DISPUTED.' if self.find.is_disputed else 'Judged by'} {self.reviewers}." * bool(
+            self.reviewers
+        )
+
+    @property
+    def notes(self) -> str:
+        """With several reviewers, each note has its writer's name."""
+        opinions = self.find.opinions
+        return (
+            "; ".join(f"{each.by}: {each.note}" for each in opinions if each.note)
+            if opinions[1:]
+            else self.note
+        )
 
     @property
     def record(self) -> PictureRecord:
@@ -92,17 +129,23 @@ class Entry:
 
     @property
     def description(self) -> str:
-        note = f" Note: {self.note}" if self.note else ""
-        return f"{self.accuracy}. {self.evidence}, shown in {picture_name(self.record)}.{note}"
+        facts = f"{self.accuracy}. {self.evidence}, shown in {picture_name(self.record)}."
+        return " ".join(filter(None, [facts, self.judgement, self.note and f"Note: {self.notes}"]))
 
 
 class Report:
     """It leaves out rejected finds, and unreviewed ones under `min_score` (default: the search's own)."""
 
-    def __init__(self, mission: Mission, area: Area | None = None, min_score: float | None = None) -> None:
+    def __init__(
+        self,
+        mission: Mission,
+        area: Area | None = None,
+        min_score: float | None = None,
+        basemaps: Sequence[Basemap] = (),
+    ) -> None:
         if mission.is_damaged and not mission.records:  # an empty map would say that nobody was found
             raise SarError(f"no line of the results in {mission.name} can be read; they must be UTF-8 JSON")
-        self.mission, self._area, self._min_score = mission, area, min_score
+        self.mission, self._area, self._min_score, self.basemaps = mission, area, min_score, basemaps
         is_synthetic = any(settings.get("synthetic") for settings in mission.runs.settings.values())
         self.name = mission.name + " (synthetic)" * is_synthetic
 
@@ -127,6 +170,24 @@ class Report:
     def coverage(self) -> Coverage:
         return self.mission.coverage(self._area)
 
+    @cached_property
+    def sensors(self) -> dict[str, Coverage]:
+        """Each one's own coverage, if a thermal camera took part."""
+        sensors = self.mission.sensors
+        return {each: self.mission.coverage(self._area, each) for each in sensors if "thermal" in sensors}
+
+    @property
+    def thermal_ground(self) -> MultiPolygon | None:
+        """If it is not simply all the ground scanned."""
+        return self.sensors["thermal"].scanned if len(self.sensors) > 1 else None
+
+    @property
+    def heading(self) -> str:
+        """For each page of paper, which may be all that a crew holds."""
+        days = sorted({record.taken_at[:10] for record in self.mission.pictures if record.taken_at})
+        flown = f"Flown {' to '.join(dict.fromkeys([days[0], days[-1]]))} · " if days else ""
+        return f"{flown}Written {datetime.now().astimezone():%Y-%m-%d %H:%M %z} · Datum WGS 84"
+
     @property
     def shortfalls(self) -> list[Record]:
         """What was not searched, or not in full."""
@@ -142,23 +203,13 @@ class Report:
         weak = len(self.all_entries) - len(self.entries) - rejected + self.mission.unheld
         finds = ", ".join(f"{shown[verdict]:,} {verdict}" for verdict in COLOURS)
         yield f"Finds: {finds}. Left out: {rejected:,} rejected, {weak:,} weak and unreviewed."
-        status = Counter(r.status for r in self.mission.records.values() if not isinstance(r, GapRecord))
-        lost = self.mission.counts[GapRecord, "failed"]
-        yield (
-            f"Photos and frames: {status['searched']:,} searched, {status['partial']:,} partly searched, "
-            f"{status['failed']:,} NOT searched, {status['skipped']:,} skipped."
-        )
-        if lost:
-            yield f"Video NOT searched: {counted(lost, 'break')}."
+        if disputed := [entry.name for entry in self.entries if entry.find.is_disputed]:
+            yield f"Reviewers disagree about {', '.join(disputed)}."
+        yield from self._pictures()
         coverage = self.coverage
-        scanned = f"Ground scanned: {area_text(coverage.scanned_m2)}"
-        if coverage.share is not None and coverage.area_m2 is not None:
-            # Rounded down, so that an area with a gap never reads 100%.
-            percent = math.floor(1000 * coverage.share) / 10
-            scanned += f", covering {percent:g}% of the {area_text(coverage.area_m2)} search area"
-        gaps_m2 = sum(gap.area_m2 for gap in coverage.gaps)
-        gaps = f", with {counted(len(coverage.gaps), 'gap')} ({area_text(gaps_m2)})" if coverage.gaps else ""
-        yield f"{scanned}{gaps}."
+        yield f"Ground scanned: {_coverage_text(coverage)}."
+        for sensor, own in self.sensors.items():
+            yield f"By the {sensor} camera: {_coverage_text(own)}."
         if self._area and self._area.warning:
             yield self._area.warning
         if level := sum(record.ground == "level" for record in self.mission.pictures):
@@ -174,6 +225,41 @@ class Report:
         if coverage.unmapped:
             yield f"{counted(coverage.unmapped, 'searched picture')} could not be put on the map."
 
+    def _pictures(self) -> Iterator[str]:
+        mission = self.mission
+        files: Counter[str] = Counter()
+        windows: Counter[str] = Counter()
+        for (kind, state), count in mission.counts.items():
+            (windows if kind is WindowRecord else files)[state] += count * (kind is not GapRecord)
+        for title, status in ("Photos and frames", files), ("Parts of orthomosaics", windows):
+            if +status or not (+windows or status is windows):
+                yield (
+                    f"{title}: {status['searched']:,} searched, {status['partial']:,} partly searched, "
+                    f"{status['failed']:,} NOT searched, {status['skipped']:,} skipped."
+                )
+        if lost := mission.counts[GapRecord, "failed"]:
+            yield f"Video NOT searched: {counted(lost, 'break')}."
+        for colour, count in mission.colours.items():
+            yield f"Searched for {colour} things: {count:,} of {counted(mission.colour_pictures, 'colour picture')}."
+        if looked := sum(key in mission.records for key in mission.verdicts.looked):
+            yield f"Looked through by eye: {counted(looked, 'picture')}."
+
+
+def _coverage_text(coverage: Coverage) -> str:
+    text = area_text(coverage.scanned_m2)
+    if coverage.share is not None and coverage.area_m2 is not None:
+        percent = math.floor(1000 * coverage.share) / 10  # so that an area with a gap never reads 100%
+        text += f", covering {percent:g}% of the {area_text(coverage.area_m2)} search area"
+    gaps_m2 = sum(gap.area_m2 for gap in coverage.gaps)
+    return text + f", with {counted(len(coverage.gaps), 'gap')} ({area_text(gaps_m2)})" * bool(coverage.gaps)
+
+
+def elsewhere(region: Region, main: Region) -> str:
+    """As in "1 picture and 2 finds, 17 km to the north"."""
+    counts = (region.pictures, "picture"), (len(region.finds), "find")
+    things = ["part of the search area"] * region.has_area + [counted(*each) for each in counts if each[0]]
+    return f"{' and '.join(things) or 'a find'}, {region.way_from(main)}"
+
 
 def stable_id(*names: str) -> str:
     """The same in every export, so that importing again updates a marker instead of doubling it."""
@@ -186,7 +272,7 @@ def picture_name(record: Record) -> str:
     if isinstance(record, GapRecord):
         end = "the end" if record.end_s is None else timedelta(seconds=math.ceil(record.end_s))
         return f"{record.source} from {timedelta(seconds=int(record.time_s))} to {end}"
-    return record.source
+    return f"{record.source} {record.part}" if isinstance(record, WindowRecord) else record.source
 
 
 def area_text(area_m2: float) -> str:

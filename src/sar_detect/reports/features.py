@@ -14,6 +14,7 @@ from sar_detect.reports.contents import (
     GAP_COLOUR,
     NOT_CLEAR,
     SCANNED_COLOUR,
+    THERMAL_COLOUR,
     Entry,
     Report,
     area_text,
@@ -31,6 +32,7 @@ FOLDERS = {
     "radius": "Error radii (90%)",
     "gap": "Gaps to fly again",
     "scanned": "Ground scanned (not cleared)",
+    "thermal": "Ground scanned by the thermal camera (not cleared)",
     "area": "Search area",
 }
 _TURN = np.linspace(0, 2 * np.pi, 24, endpoint=False)
@@ -45,6 +47,7 @@ class Feature(NamedTuple):
     colour: str
     shape: shapely.Geometry | None  # a point or a polygon, in longitude and latitude
     facts: dict[str, Any]
+    entry: Entry | None = None  # of a find's marker
 
 
 def all_features(report: Report) -> list[Feature]:
@@ -54,6 +57,7 @@ def all_features(report: Report) -> list[Feature]:
     about = " ".join([NOT_CLEAR, *report.summary()])
     for folder, title, text, colour, shape in (
         ("scanned", "Scanned", about, SCANNED_COLOUR, coverage.scanned),
+        ("thermal", "Scanned, thermal", about, THERMAL_COLOUR, report.thermal_ground),
         ("area", "Search area", "", AREA_COLOUR, coverage.area),
     ):
         for number, polygon in enumerate(shapely.get_parts(shape), 1):
@@ -93,8 +97,21 @@ def _in_pieces(
         if not pieces or pieces[0] is feature.shape:
             yield feature
             continue
-        for number, piece in enumerate(pieces):
-            yield feature._replace(id=stable_id(feature.id, str(number)), shape=_tidy(piece))
+        if feature.folder != "gap":
+            for number, piece in enumerate(pieces):
+                yield feature._replace(id=stable_id(feature.id, str(number)), shape=_tidy(piece))
+            continue
+        plane = Plane(*shapely.get_coordinates(feature.shape)[0, ::-1])
+        areas_m2 = shapely.area(shapely.transform(pieces, plane.to_metres)).tolist()
+        whole = feature.title
+        for place, number in enumerate(np.argsort(areas_m2)[::-1].tolist(), 1):
+            yield feature._replace(
+                id=stable_id(feature.id, str(number)),
+                title=f"{feature.title}-{place}",
+                description=f"{area_text(areas_m2[number])} not scanned. It is a piece of {whole}.",
+                shape=_tidy(pieces[number]),
+                facts={**feature.facts, "area_m2": round(areas_m2[number])},
+            )
 
 
 def find_facts(entry: Entry) -> dict[str, Any]:
@@ -119,6 +136,11 @@ def find_facts(entry: Entry) -> dict[str, Any]:
         "time_s": entry.record.time_s if isinstance(entry.record, FrameRecord) else None,
         "taken_at": entry.record.taken_at,
         "note": entry.note,
+        "finder": " ".join(entry.find.finders),
+        "colour": " ".join(entry.find.colours),
+        "sensor": " ".join(entry.find.sensors),
+        "disputed": entry.find.is_disputed,
+        "reviewers": entry.reviewers,
     }
 
 
@@ -132,6 +154,7 @@ def _of_find(entry: Entry) -> Iterator[Feature]:
         colour,
         None,
         {"kind": "find", **find_facts(entry)},
+        entry,
     )
     if entry.position:
         lat, lon, error_m = entry.position

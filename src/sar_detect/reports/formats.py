@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Sequence
 
 if TYPE_CHECKING:
     from sar_detect.geo.areas import Area
     from sar_detect.mission.mission import Mission
+    from sar_detect.reports.basemap import Basemap
     from sar_detect.reports.contents import Document, Report
 
 
@@ -19,22 +20,36 @@ FORMATS = {
     "caltopo": Format("caltopo.json", "application/json"),  # CalTopo imports only this ending
     "geojson": Format("finds.geojson", "application/geo+json"),
     "kml": Format("finds.kml", "application/vnd.google-earth.kml+xml"),
+    "kmz": Format("finds.kmz", "application/vnd.google-earth.kmz"),  # with pictures
     "gpx": Format("finds.gpx", "application/gpx+xml"),
     "gaps": Format("gaps.kml", "application/vnd.google-earth.kml+xml"),  # only the ground to fly again
     "csv": Format("finds.csv", "text/csv"),
     "coco": Format("labels.json", "application/json"),
     "html": Format("report.html", "text/html"),
+    "sheet": Format("sheets.html", "text/html"),  # a page for each confirmed find
 }
 _NO_AREA = "Without --area, the only gaps known are the holes inside the scanned ground."
 
 
 def render_report(
-    mission: Mission, name: str, area: Area | None = None, min_score: float | None = None
+    mission: Mission,
+    name: str,
+    area: Area | None = None,
+    min_score: float | None = None,
+    basemaps: Sequence[Basemap] = (),
+    numbers: Sequence[int] = (),
 ) -> Document:
-    """The report in one of FORMATS. The mission must hold the weak candidates from `min_score` up."""
+    """The report in one of FORMATS. The mission must hold the weak candidates from `min_score` up.
+
+    `numbers` are the finds to give sheets for, in place of all the confirmed ones.
+    """
     from sar_detect.reports.contents import Report
 
-    report = Report(mission, area, min_score)
+    report = Report(mission, area, min_score, basemaps)
+    if name == "sheet":
+        from sar_detect.reports.page import write_sheets
+
+        return write_sheets(report, numbers)
     document = _written(report, name)
     return document if name == "coco" else document._replace(notes=report.summary() + document.notes)
 
@@ -52,6 +67,10 @@ def _written(report: Report, name: str) -> Document:
         from sar_detect.reports.table import write_csv
 
         return write_csv(report)
+    if name == "kmz":
+        from sar_detect.reports.kmz import write_kmz
+
+        return write_kmz(report)
     from sar_detect.reports import features, maps
 
     if name == "gaps":  # flight planners take outlines only

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import itertools
 import re
-from typing import Any
+from typing import Any, Mapping
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import msgspec
@@ -14,7 +14,7 @@ from shapely.geometry import mapping
 from sar_detect.reports.contents import Document, counted, stable_id
 from sar_detect.reports.features import FOLDERS, Feature, without_holes
 
-_FILL_OPACITY = {"gap": 0.35, "scanned": 0.15, "radius": 0.1, "area": 0.0}
+_FILL_OPACITY = {"gap": 0.35, "scanned": 0.15, "thermal": 0.0, "radius": 0.1, "area": 0.0}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
@@ -59,7 +59,8 @@ def write_caltopo(features: list[Feature], name: str) -> Document:
     return _collection(written, _unplaced(features))
 
 
-def write_kml(features: list[Feature], name: str) -> Document:
+def write_kml(features: list[Feature], name: str, pictures: Mapping[str, str] | None = None) -> Document:
+    """`pictures` has HTML to put before the descriptions of some features, by their ids."""
     root = Element("kml", xmlns="http://www.opengis.net/kml/2.2")
     document = _child(root, "Document", name=name)
     for folder, colour in dict.fromkeys((feature.folder, feature.colour) for feature in features):
@@ -74,7 +75,8 @@ def write_kml(features: list[Feature], name: str) -> Document:
                 parent,
                 "Placemark",
                 name=feature.title,
-                description=html.escape(feature.description, quote=False),  # viewers show it as HTML
+                description=(pictures or {}).get(feature.id, "")
+                + html.escape(feature.description, quote=False),  # viewers show it as HTML
                 styleUrl=f"#{folder}-{feature.colour[1:]}",
             )
             if feature.shape and feature.shape.geom_type == "Point":

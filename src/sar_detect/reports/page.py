@@ -1,74 +1,99 @@
-"""One printable HTML file, with its pictures inside it."""
+"""What is printed: the report, and a find's sheet. Each is one HTML file, with its pictures inside it."""
 
 from __future__ import annotations
 
 import base64
 import math
 from collections import defaultdict
-from datetime import datetime
-from typing import NamedTuple
+from typing import Any, Sequence
 
 import jinja2
+import segno
 
-from sar_detect.errors import SarError
+from sar_detect.errors import UsageError
 from sar_detect.geo.coordinates import coordinate_formats
 from sar_detect.reports import contents
-from sar_detect.reports.contents import Document, Entry, Report
-from sar_detect.reports.paper_map import WIDTH, draw_map
-from sar_detect.sources.photos import decode_photo
-from sar_detect.store.pictures import PICTURE_PX, crop_jpeg, encode_jpeg
-from sar_detect.store.records import Record, Sighting
+from sar_detect.reports.contents import CONFIRMED, Document, Entry, Report
+from sar_detect.reports.paper_map import Cartographer
+from sar_detect.reports.pictures import lacking, pictured_entries, pictures_of
+from sar_detect.reports.regions import regions_of
+from sar_detect.store.records import Record
 
-UNREVIEWED_PICTURES = 100  # the other unreviewed finds are listed without any, which keeps the file sendable
-_MIDDLE = slice(PICTURE_PX // 4, -PICTURE_PX // 4, 2)
-
-
-class _Picture(NamedTuple):
-    jpeg_base64: str | None
-    no_picture: str | None
+_MOST_GAPS = 30
+_LEAST_SHARE_MAPPED = 0.1  # of the pictures, for a far group with no confirmed find to get a map of its own
 
 
 def write_html(report: Report) -> Document:
-    with_picture = sum(entry.verdict != "unreviewed" for entry in report.entries) + UNREVIEWED_PICTURES
-    cards = [(entry, _pictures(report, entry)) for entry in report.entries[:with_picture]]
+    cards = [(entry, pictures_of(report, entry)) for entry in pictured_entries(report)]
+    cartographer = Cartographer(report)
+    regions = regions_of(report.mission, report.coverage, (entry.find for entry in report.entries))
+    least_pictures = max(_LEAST_SHARE_MAPPED * sum(region.pictures for region in regions), 2)
+    maps, unmapped = [], []
+    for region in regions:
+        where = "" if region is regions[0] else contents.elsewhere(region, regions[0])
+        is_confirmed = any(find.verdict in CONFIRMED for find in region.finds)
+        if not where or is_confirmed or region.has_area or region.pictures >= least_pictures:
+            maps.append((where, cartographer.of_region(region)))
+        else:
+            unmapped.append(where)
+    page = _rendered(
+        "page.html",
+        report=report,
+        cards=cards,
+        listed=report.entries[len(cards) :],
+        shortfalls=_by_reason(report.shortfalls),
+        gaps=report.coverage.gaps[:_MOST_GAPS],
+        maps=maps,
+        unmapped=unmapped,
+    )
+    return Document(page, lacking([pictures for _, pictures in cards]) + cartographer.notes)
+
+
+def write_sheets(report: Report, numbers: Sequence[int] = ()) -> Document:
+    """A page for each of these finds, or else for each confirmed one."""
+    entries = [_numbered(report, number) for number in numbers]
+    entries = entries or [entry for entry in report.entries if entry.verdict in CONFIRMED]
+    if not entries:
+        raise UsageError(
+            "No find has been confirmed as a person or a clue yet, so there is no sheet to give."
+        )
+    cartographer = Cartographer(report)
+    sheets = [(e, pictures_of(report, e), cartographer.of_find(e), _qr_code(e)) for e in entries]
+    notes = [f"{contents.counted(len(sheets), 'sheet')}: {', '.join(entry.name for entry in entries)}."]
+    notes += [f"{e.name} has no position, so no QR code: {e.no_position}." for e in entries if e.no_position]
+    notes += lacking([sheet[1] for sheet in sheets]) + cartographer.notes
+    return Document(_rendered("sheet.html", report=report, sheets=sheets), notes)
+
+
+def _numbered(report: Report, number: int) -> Entry:
+    entry = next((e for e in report.all_entries if number in (e.find.number, *e.find.also)), None)
+    if entry is None:
+        raise UsageError(f"There is no find #{number}.")
+    if entry.verdict == "not":
+        raise UsageError(f"#{number} has been rejected, so it gets no sheet.")
+    return entry
+
+
+def _qr_code(entry: Entry) -> str | None:
+    """A geo: address needs no network. Android drops a pin only at what its query names."""
+    if not entry.position:
+        return None
+    place = "{:.6f},{:.6f}".format(*entry.position[:2])
+    return segno.make_qr(f"geo:{place}?q={place}", error="q").png_data_uri(scale=8)
+
+
+def _rendered(template: str, report: Report, **values: Any) -> bytes:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("sar_detect.reports", "."),
+        loader=jinja2.PackageLoader("sar_detect.reports", "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    page = environment.get_template("page.html").render(
-        report=report,
-        cards=cards,
-        listed=report.entries[with_picture:],
-        shortfalls=_by_reason(report.shortfalls),
-        map=draw_map(report),
-        map_width=WIDTH,
-        written=f"{datetime.now().astimezone():%Y-%m-%d %H:%M %z}",
-        coordinate_formats=coordinate_formats,
-        ceil=math.ceil,
-        contents=contents,
-    )
-    missing = [pictures[0].no_picture for _, pictures in cards if pictures[0].no_picture]
-    notes = [f"No picture for {contents.counted(len(missing), 'find')}: {missing[0]}"] if missing else []
-    return Document(page.encode(errors="replace"), notes)
-
-
-def _pictures(report: Report, entry: Entry) -> list[_Picture]:
-    """One for each observation: until a reviewer has seen them all, any may be the person."""
-    best, *others = (each.shown for each in entry.find.observations)
-    return [_picture(report, *best), *(_picture(report, *seen, is_small=True) for seen in others)]
-
-
-def _picture(report: Report, record: Record, sighting: Sighting, is_small: bool = False) -> _Picture:
-    try:
-        jpeg = crop_jpeg(report.mission.folder, record, sighting)
-        if is_small:
-            jpeg = encode_jpeg(decode_photo(jpeg, record.source)[_MIDDLE, _MIDDLE])
-    except SarError as error:
-        return _Picture(None, str(error))
-    return _Picture(base64.b64encode(jpeg).decode(), None)
+    environment.filters["inline"] = lambda jpeg: f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
+    environment.globals.update(coordinate_formats=coordinate_formats, ceil=math.ceil, contents=contents)
+    page = environment.get_template(template).render(report=report, heading=report.heading, **values)
+    return page.encode(errors="replace")
 
 
 def _by_reason(records: list[Record]) -> list[tuple[str, str, list[str]]]:

@@ -26,7 +26,7 @@ COLUMNS = (
         "MGRS",
     ),
     *("no_position", "aircraft_lat", "aircraft_lon", "source", "time_s", "taken_at", "note", "accuracy"),
-    *("evidence", "also"),
+    *("evidence", "also", "finder", "colour", "sensor", "disputed", "reviewers"),
 )
 
 

@@ -1,57 +1,74 @@
-// The map: finds over the ground scanned. Coordinates are metres east and south of an origin.
+// The map: finds over the flight's own photos. Coordinates are Web Mercator's, in metres from an origin.
 
-import { $, colour, count } from "./dom.js";
+import { $, colour } from "./dom.js";
+import { MapPanel } from "./map-panel.js";
+import { Tiles } from "./map-tiles.js";
 import { nameOf } from "./state.js";
 import { Surface } from "./surface.js";
 
-const METRES_PER_DEGREE = 111320;
+const EQUATOR_M = 40075016.686;
+const MOST_SCALE = 60;
 const MOST_LABELS = 60;
-const FARTHEST_M = 50000; // a stray photo from elsewhere must not shrink the search to a dot
+const CAMERA_SPACING_PX = 24; // closer than this on average, their dots would hide the photos
 const DRAWING_ORDER = ["not", "unreviewed", "unsure", "clue", "person"];
+const isConfirmed = ({ verdict }) => verdict === "person" || verdict === "clue";
 
 export class GroundMap extends Surface {
-  #origin;
-  #ground = {};
-  #extent = [];
+  #origin; // x and y in the world, which is 1 across, and the metres in that
+  #panel;
+  #tiles = new Tiles(() => this.redraw());
+  #ground = { regions: [], layers: [], gap_names: [] };
+  #paths = {};
+  #region = 0;
   #photos = [];
   #finds = [];
+  #unplaced = 0;
   #selected;
 
   constructor({ onSelect }) {
-    super($("#map canvas"), 60);
+    const panel = new MapPanel({
+      onSwitch: () => this.redraw(),
+      onZoom: (factor) => this.#zoom(factor),
+      onGoTo: (region) => this.#goTo(region),
+    });
+    super($("#map canvas"), MOST_SCALE);
+    this.#panel = panel;
     this.onSelect = onSelect;
   }
 
-  // `scanned`, `area` and `gaps` are lists of rings of [lon, lat].
-  setGround({ scanned, area, gaps, scanned_m2, share, unmapped, on_level, area_warning }) {
-    this.#ground = { scanned: this.#path(scanned), area: this.#path(area), gaps: this.#path(gaps) };
-    this.#extent = [...scanned, ...area].flat();
-    const hectares = `${(scanned_m2 / 1e4).toFixed(scanned_m2 < 1e5 ? 2 : 0)} ha scanned`;
-    // Rounded down, so that an area with a gap never reads 100%.
-    this.figure = share === null ? hectares : `${Math.floor(share * 100)}% of the search area scanned`;
-    if (unmapped) this.figure += `; ${count(unmapped, "picture")} not on the map`;
-    Object.assign($("#area-warning"), { textContent: area_warning, hidden: !area_warning });
-    $("#on-level").hidden = !on_level;
-    $("#gaps").hidden = !gaps.length;
-    this.#update();
+  // `scanned`, `area` and `gaps` are lists of rings of [lon, lat]. The first of `regions` is the search.
+  setGround(ground) {
+    const { scanned, area, gaps, sensors, regions } = (this.#ground = ground);
+    this.#panel.setGround(ground);
+    this.#panel.setUnplaced(this.#unplaced);
+    if (!regions.length) return this.redraw();
+    const isFollowing = !this.#origin || this.isUntouched;
+    if (isFollowing) {
+      const [x, y] = regions[0].bounds;
+      this.#origin = { x, y, unit_m: worldMetres(y) };
+    }
+    const thermal = sensors.length > 1 ? sensors.find(({ name }) => name === "thermal").scanned : [];
+    const shapes = Object.entries({ gaps, scanned, thermal, area });
+    this.#paths = Object.fromEntries(shapes.map(([name, rings]) => [name, this.#path(rings)]));
+    if (isFollowing) this.#goTo(this.#region);
+    else this.redraw();
   }
 
   show(photos, finds, selected) {
     this.#photos = photos.filter((photo) => photo.lat !== null);
     this.#finds = finds.filter((find) => find.lat !== null);
-    this.unplaced = finds.length - this.#finds.length;
+    this.#panel.setUnplaced((this.#unplaced = finds.length - this.#finds.length));
+    const isNew = this.#selected && selected?.key !== this.#selected.key;
     this.#selected = selected;
-    const placed = this.#photos.length ? this.#photos : this.#finds;
-    if (!this.#origin && placed.length) {
-      const { lon, lat } = [...placed].sort((a, b) => a.lon - b.lon)[placed.length >> 1];
-      this.#project(lon, lat); // the first place projected becomes the origin
+    if (isNew && this.#origin && selected?.lat != null && !this.#isInSight(this.#onScreen(selected), 0)) {
+      this.dragged(this.#project(selected.lon, selected.lat), this.centre);
     }
-    this.#update();
+    this.redraw();
   }
 
   clicked([x, y]) {
-    let [nearest, least] = [undefined, 14 / this.scale];
-    for (const find of this.#finds) {
+    let [nearest, least] = [undefined, 18 / this.scale];
+    for (const find of this.#origin ? this.#finds : []) {
       const [east, south] = this.#project(find.lon, find.lat);
       const distance = Math.hypot(east - x, south - y);
       if (distance < least) [nearest, least] = [find, distance];
@@ -61,44 +78,50 @@ export class GroundMap extends Surface {
 
   paint(context) {
     if (!this.#origin) return;
-    this.#paintGround(context);
+    const { x, y, unit_m } = this.#origin;
+    const [worldPx, [originX, originY]] = [unit_m * this.scale, this.toScreen(0, 0)];
+    const layers = this.#ground.layers.filter(({ id }) => !this.#panel.hidden.has(id));
+    const corner = { left: x - originX / worldPx, top: y - originY / worldPx };
+    this.#tiles.paint(context, layers, { ...corner, worldPx, width: this.width, height: this.height });
+    const fault = this.#tiles.fault && `Part of the map is not drawn: ${this.#tiles.fault}`;
+    this.#panel.setState(fault || (this.#tiles.isBusy ? "Drawing the map…" : ""));
+    const pixel_m = worldMetres(y + this.centre[1] / unit_m) / worldPx;
+    context.lineJoin = "round";
+    this.#paintGround(context, layers.some(({ id }) => id === "photos"), pixel_m);
     this.#paintCameras(context);
-    this.#paintFinds(context);
-    this.#paintScale(context);
+    this.#paintFinds(context, pixel_m);
+    this.#paintScale(context, pixel_m);
   }
 
-  #update() {
-    const unplaced = this.unplaced ? `; ${count(this.unplaced, "find")} without a position` : "";
-    $("#coverage-figure").textContent = (this.figure ?? "Working out the ground scanned…") + unplaced;
-    const places = [...this.#extent, ...[...this.#photos, ...this.#finds].map(({ lon, lat }) => [lon, lat])];
-    if (!places.length || (this.wasFramed && !this.isUntouched)) return this.redraw();
-    let [left, top, right, bottom] = [Infinity, Infinity, -Infinity, -Infinity];
-    for (const [x, y] of places.map((place) => this.#project(...place))) {
-      if (Math.hypot(x, y) > FARTHEST_M) continue;
-      [left, top, right, bottom] = [
-        Math.min(left, x),
-        Math.min(top, y),
-        Math.max(right, x),
-        Math.max(bottom, y),
-      ];
-    }
-    if (left > right) return this.redraw();
-    const margin = Math.max(right - left, bottom - top, 100) * 0.08;
+  #goTo(region) {
+    if (!this.#ground.regions.length) return;
+    this.#region = region < this.#ground.regions.length ? region : 0;
+    const { bounds } = this.#ground.regions[this.#region];
+    const [left, top, right, bottom] = [...this.#local(...bounds.slice(0, 2)), ...this.#local(...bounds.slice(2))];
+    const margin = Math.max(right - left, bottom - top) * 0.06;
     this.frame([left - margin, top - 2.5 * margin, right + margin, bottom + margin]);
-    this.wasFramed = true;
+  }
+
+  #zoom(factor) {
+    this.scale = Math.min(Math.max(this.scale * factor, 1e-4), MOST_SCALE);
+    this.dragged(this.centre, this.centre);
+  }
+
+  #local(x, y) {
+    const { x: originX, y: originY, unit_m } = this.#origin;
+    return [(x - originX - Math.round(x - originX)) * unit_m, (y - originY) * unit_m];
   }
 
   #project(lon, lat) {
-    this.#origin ??= { lon, lat, shrink: Math.cos((lat * Math.PI) / 180) };
-    const degreesEast = ((lon - this.#origin.lon + 540) % 360) - 180;
-    return [
-      degreesEast * this.#origin.shrink * METRES_PER_DEGREE,
-      (this.#origin.lat - lat) * METRES_PER_DEGREE,
-    ];
+    return this.#local(lon / 360 + 0.5, 0.5 - Math.asinh(Math.tan((lat * Math.PI) / 180)) / (2 * Math.PI));
   }
 
   #onScreen({ lon, lat }) {
     return this.toScreen(...this.#project(lon, lat));
+  }
+
+  #isInSight([x, y], margin = 20) {
+    return x > -margin && y > -margin && x < this.width + margin && y < this.height + margin;
   }
 
   #path(rings) {
@@ -109,82 +132,97 @@ export class GroundMap extends Surface {
     return path;
   }
 
-  #paintGround(context) {
+  #paintGround(context, isOnPhotos, pixel_m) {
     const toScreen = new DOMMatrix([this.scale, 0, 0, this.scale, ...this.toScreen(0, 0)]);
     const styles = {
       gaps: [hatching(context), "#0000"],
-      scanned: [`${colour("accent")}38`, colour("accent")],
+      scanned: [isOnPhotos ? "#0000" : `${colour("accent")}38`, colour("accent")],
+      thermal: ["#0000", getComputedStyle(this.canvas).getPropertyValue("--thermal")],
       area: ["#0000", colour("text")],
     };
-    for (const [name, ground] of Object.entries(this.#ground)) {
+    for (const [name, ground] of Object.entries(this.#paths)) {
+      if (this.#panel.hidden.has(name)) continue;
       const path = new Path2D();
       path.addPath(ground, toScreen);
-      [context.fillStyle, context.strokeStyle] = styles[name];
+      context.fillStyle = styles[name][0];
       context.fill(path, "evenodd");
-      context.stroke(path);
+      if (name !== "gaps") stroke(context, path, styles[name][1], 1.5);
+    }
+    for (const [name, lon, lat, area_m2] of this.#ground.gap_names) {
+      const [x, y] = this.#onScreen({ lon, lat });
+      if (Math.sqrt(area_m2) / pixel_m > 30) write(context, name, x - 3 * name.length, y + 4, colour("warning"));
     }
   }
 
   #paintCameras(context) {
-    Object.assign(context, { fillStyle: colour("quiet"), strokeStyle: colour("warning"), lineWidth: 2 });
-    context.beginPath();
-    for (const photo of this.#photos) {
-      const [x, y] = this.#onScreen(photo);
-      if (!photo.fault) context.fillRect(x - 1.5, y - 1.5, 3, 3);
+    const inSight = this.#photos.map((photo) => [photo, this.#onScreen(photo)]).filter(([, at]) => this.#isInSight(at));
+    const areSparse = inSight.length * CAMERA_SPACING_PX ** 2 < (this.width * this.height) / 4;
+    const faults = new Path2D();
+    context.fillStyle = colour("text");
+    for (const [photo, [x, y]] of inSight) {
+      if (!photo.fault && areSparse) context.fillRect(x - 1.5, y - 1.5, 3, 3);
       for (const slant of photo.fault ? [-4, 4] : []) {
-        context.moveTo(x - 4, y - slant);
-        context.lineTo(x + 4, y + slant);
+        faults.moveTo(x - 4, y - slant);
+        faults.lineTo(x + 4, y + slant);
       }
     }
-    context.stroke();
+    stroke(context, faults, colour("warning"), 2);
   }
 
-  #paintFinds(context) {
-    const inSight = this.#finds
-      .map((find) => [find, ...this.#onScreen(find)])
-      .filter(([, x, y]) => x > -20 && y > -20 && x < this.width + 20 && y < this.height + 20);
-    const isSparse = inSight.length <= MOST_LABELS;
-    const circle = (x, y, radius) => {
+  #paintFinds(context, pixel_m) {
+    const inSight = this.#finds.map((find) => [find, this.#onScreen(find)]).filter(([, at]) => this.#isInSight(at));
+    const isSelected = (find) => find.key === this.#selected?.key;
+    const standsOut = (find) => inSight.length <= MOST_LABELS || isConfirmed(find) || isSelected(find);
+    const circle = (at, radius) => {
       context.beginPath();
-      context.arc(x, y, radius, 0, 2 * Math.PI);
+      context.arc(...at, radius, 0, 2 * Math.PI);
     };
     for (const verdict of DRAWING_ORDER) {
       const tint = colour(verdict);
-      const radius = isSparse || verdict === "person" ? 5 : 2;
-      for (const [find, x, y] of inSight.filter(([each]) => each.verdict === verdict)) {
-        const isSelected = find === this.#selected;
-        if (isSparse || isSelected) {
-          Object.assign(context, { fillStyle: `${tint}1c`, strokeStyle: isSelected ? "#fff" : `${tint}80` });
-          context.lineWidth = isSelected ? 2 : 1;
-          circle(x, y, Math.max(find.error_m * this.scale, 8));
-          context.fill();
+      for (const [find, at] of inSight.filter(([each]) => each.verdict === verdict)) {
+        if (standsOut(find)) {
+          [context.strokeStyle, context.lineWidth] = isSelected(find) ? ["#fff", 2.5] : [`${tint}c0`, 1.2];
+          circle(at, Math.max(find.error_m / pixel_m, 8));
           context.stroke();
         }
-        context.fillStyle = tint;
-        circle(x, y, radius);
+        Object.assign(context, { fillStyle: tint, strokeStyle: "#000", lineWidth: 1 });
+        circle(at, standsOut(find) ? 5 : 2.5);
         context.fill();
+        if (inSight.length < 50 * MOST_LABELS) context.stroke();
       }
     }
     const labelled = [];
-    context.fillStyle = "#fff";
-    for (const [find, x, y] of inSight.filter(([each]) => isSparse || each === this.#selected)) {
+    const urgency = ([find]) => isSelected(find) * 2 + isConfirmed(find);
+    const named = inSight.filter(([find]) => standsOut(find)).sort((a, b) => urgency(b) - urgency(a));
+    for (const [find, [x, y]] of named.slice(0, 3 * MOST_LABELS)) {
       let baseline = y - 6;
-      while (labelled.some(([at, line]) => Math.abs(at - x) < 24 && Math.abs(line - baseline) < 12))
-        baseline += 4;
+      while (labelled.some(([at, line]) => Math.abs(at - x) < 28 && Math.abs(line - baseline) < 12)) baseline += 4;
       labelled.push([x, baseline]);
-      context.fillText(nameOf(find), x + 9, baseline);
+      write(context, nameOf(find), x + 9, baseline, "#fff");
     }
   }
 
-  #paintScale(context) {
-    const most = 140 / this.scale;
+  #paintScale(context, pixel_m) {
+    const most = 140 * pixel_m;
     const decade = 10 ** Math.floor(Math.log10(most));
     const metres = decade * [5, 2, 1].find((step) => step * decade <= most);
-    context.fillStyle = colour("text");
-    context.fillRect(14, this.height - 16, metres * this.scale, 2);
-    context.fillText(metres < 1000 ? `${metres} m` : `${metres / 1000} km`, 14, this.height - 23);
-    context.fillText("N ↑", this.width - 36, 20);
+    stroke(context, new Path2D(`M14 ${this.height - 15}h${metres / pixel_m}`), colour("text"), 2);
+    write(context, metres < 1000 ? `${metres} m` : `${metres / 1000} km`, 14, this.height - 23, colour("text"));
+    write(context, "N ↑", this.width - 41, 20, colour("text"));
   }
+}
+
+const worldMetres = (y) => EQUATOR_M / Math.cosh((0.5 - y) * 2 * Math.PI);
+
+// Lines and words have a dark rim, to show on any ground.
+function stroke(context, path, tint, width) {
+  for ([context.strokeStyle, context.lineWidth] of [["#0009", width + 2], [tint, width]]) context.stroke(path);
+}
+
+function write(context, text, x, y, tint) {
+  Object.assign(context, { strokeStyle: "#000c", lineWidth: 3, fillStyle: tint });
+  context.strokeText(text, x, y);
+  context.fillText(text, x, y);
 }
 
 function hatching(context) {
