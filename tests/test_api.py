@@ -49,6 +49,8 @@ def test_files_are_searched_and_their_finds_read(flight, capsys):
     assert [line.split()[0] for line in printed[:-1]] == [str(find.number) for find in finds]
     people = np.array(flight[1].people_lat_lon)[:, ::-1]
     assert min(np.hypot(*Plane(*find.position[:2]).to_metres(people).T).min() for find in finds) < 1
+    names, printed = run_example("Add a colour", capsys)
+    assert printed[0] == "{'orange': 2, '#1e5ad2': 2} of 2" and "possible person" in printed[1]
 
 
 def test_a_pixel_is_put_on_the_ground(capsys):

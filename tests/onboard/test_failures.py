@@ -16,7 +16,8 @@ from sar_detect.onboard.annotation import AnnotatedVideo
 from sar_detect.onboard.navigation import Navigation
 from sar_detect.onboard.recorder import Recorder
 from sar_detect.onboard.search import LiveSearch
-from sar_detect.search.pipeline import Pipeline, Result
+from sar_detect.search.captures import Result
+from sar_detect.search.pipeline import Pipeline
 from sar_detect.sources.live import Camera
 from sar_detect.store.folder import Writer
 from tests.folders import read_records

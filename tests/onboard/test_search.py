@@ -14,7 +14,7 @@ from sar_detect.mission.locating import Locator
 from sar_detect.onboard.navigation import Navigation, read_log
 from sar_detect.onboard.recorder import Recorder, folder_bytes
 from sar_detect.onboard.search import LiveSearch
-from sar_detect.search.pipeline import Result
+from sar_detect.search.captures import Result
 from sar_detect.sources.live import Camera
 from sar_detect.store.folder import Writer
 from sar_detect.store.records import Alert, FrameRecord, GapRecord, Sighting

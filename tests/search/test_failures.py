@@ -12,7 +12,7 @@ from sar_detect.cli.main import sar_detect
 from sar_detect.mission.locating import Locator
 from sar_detect.runtime.backends import choice
 from sar_detect.runtime.cascade import Cascade
-from sar_detect.search import files
+from sar_detect.search import photos
 from sar_detect.store import pictures
 from tests.folders import read_records, unfinished
 from tests.models import picture_with
@@ -37,7 +37,7 @@ def failures(tmp_path):
 
 
 STAGES = {
-    "decoding": (files, "decode_photo", lambda data, path: path.name == "b.png"),
+    "decoding": (photos, "decode_photo", lambda data, path: path.name == "b.png"),
     "sizing": (Locator, "extra_person_px", lambda self, tags, size_wh: size_wh[1] == 200),
     "searching": (Cascade, "search", lambda self, jobs: any(len(job[0]) == 200 for job in jobs)),
     "locating": (Locator, "locate", lambda self, record, *_, **__: record.height == 200),

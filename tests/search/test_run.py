@@ -105,11 +105,11 @@ def test_nothing_on_a_card_is_passed_over_in_silence(run, card, capsys):
         (card / name).touch()
     assert run("card") == 1
     assert dict(statuses(card)) == {
-        "DJI_0001_W.JPG": "searched",
+        **dict.fromkeys(["DJI_0001_W.JPG", "DJI_0001_T.JPG", "DJI_0002_T.JPG"], "searched"),
         "dark.png": "partial",
         **dict.fromkeys(["DJI_0001_W.DNG", "same.jpg"], "skipped"),
-        **dict.fromkeys(["DJI_0002_T.JPG", "DJI_0002_W.JPG", "alone.DNG", "clip.mp4"], "failed"),
-        **dict.fromkeys(["DJI_0001_T.JPG", "zero1.jpg", "zero2.jpg"], "failed"),
+        **dict.fromkeys(["DJI_0002_W.JPG", "alone.DNG", "clip.mp4"], "failed"),
+        **dict.fromkeys(["zero1.jpg", "zero2.jpg"], "failed"),
     }
     summary = capsys.readouterr().out
     for told in ("DJI_0002_W.JPG", "ends early", "underexposed", "._a.JPG", "1 .txt"):

@@ -12,7 +12,8 @@ from sar_detect.errors import DeviceError
 from sar_detect.geo.plane import Plane
 from sar_detect.runtime.cascade import Cascade
 from sar_detect.runtime.outcome import Search
-from sar_detect.search.pipeline import Capture, Pipeline
+from sar_detect.search.captures import Capture
+from sar_detect.search.pipeline import Pipeline
 from sar_detect.sources.video import Video
 from sar_detect.store.records import FileRecord, FrameRecord
 from sar_detect.synthetic.panning import pan, write_video
@@ -180,11 +181,12 @@ def test_an_unreadable_video_is_one_failed_line(run, video, tmp_path):
     assert (record.status, record.reason) == ("failed", "it is not a video, or its recording was cut off")
 
 
-def test_a_thermal_video_is_never_called_searched(run, video, tmp_path):
+def test_a_thermal_video_is_known_by_its_name(run, video, tmp_path):
     thermal = write_flight(tmp_path / "DJI_0001_T.MP4", length=260)
     colour = video.rename(tmp_path / "DJI_0001_V.mp4")
-    assert run(thermal) == run(thermal, colour) == 1
-    assert [r.status for r in read_records(tmp_path / "out") if "_T" in r.source] == ["failed"]
+    assert run(thermal, colour) == 0
+    sensors = {(r.source[-5], r.sensor) for r in read_records(tmp_path / "out")}
+    assert sensors == {("T", "thermal"), ("V", "colour")}
 
 
 def test_a_track_ranks_by_its_stored_evidence_and_not_by_its_best_frame(tmp_path):

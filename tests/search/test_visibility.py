@@ -11,7 +11,8 @@ from sar_detect.geo.camera import Lens, Pose
 from sar_detect.geo.plane import Plane
 from sar_detect.mission.coverage import measure_coverage
 from sar_detect.mission.locating import Locator
-from sar_detect.search.pipeline import Capture, Pipeline
+from sar_detect.search.captures import Capture
+from sar_detect.search.pipeline import Pipeline
 from sar_detect.sources.tags import Tags
 from sar_detect.store.records import PhotoRecord
 from tests.folders import read_records

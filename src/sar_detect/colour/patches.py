@@ -166,7 +166,8 @@ def _outlines(half: np.ndarray, codes: np.ndarray, seeds: np.ndarray) -> tuple[n
     own = code_points()[codes[seeds[:, 1], seeds[:, 0]]]
     grounds = [np.median(code_points()[_ring(codes, seeds, np.full((1, 2), r))], axis=1) for r in _GROUND_AT]
     limits = np.maximum(_EDGE * np.abs(own - grounds).max((0, 2)), _ALIKE).tolist()
-    is_free, rows = np.ones(len(seeds), bool), []
+    is_free = np.ones(len(seeds), bool)
+    rows: list[tuple[float, ...]] = []
     while is_free.any() and len(rows) < _MOST_PATCHES:
         index = is_free.argmax()
         x, y = seeds[index].tolist()

@@ -45,10 +45,10 @@ def code_matches(name: str) -> np.ndarray:
 
 def points(rgb: np.ndarray) -> np.ndarray:
     """Colours (..., 3) in a space where distance tells one material from another, and shade counts little."""
-    lab = cv2.cvtColor(rgb.reshape(1, -1, 3).astype(np.float32) / 255, cv2.COLOR_RGB2Lab).reshape(rgb.shape)
+    lab: np.ndarray = cv2.cvtColor(rgb.reshape(1, -1, 3).astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
     lab[..., 1:] *= (50 + _NOISY_LIGHTNESS) / (lab[..., :1] + _NOISY_LIGHTNESS)
     lab[..., 0] *= LIGHTNESS_WEIGHT
-    return lab
+    return lab.reshape(rgb.shape)
 
 
 def matches(rgb: np.ndarray, name: str) -> np.ndarray:

@@ -159,7 +159,7 @@ class Mission:
             self.catalogue.reserve(number)
         self.catalogue.number_the_rest()
         for action in actions:
-            self.verdicts.apply(action, action and self._marked(action), self.observation)
+            self.verdicts.apply(action, self._marked(action) if action else None, self.observation)
 
     def take_changes(self) -> tuple[Iterable[str], Iterable[FindKey]]:
         """The keys of the records and finds that have come, changed or gone since the last call."""

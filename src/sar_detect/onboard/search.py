@@ -24,17 +24,9 @@ from sar_detect.onboard.annotation import AnnotatedVideo
 from sar_detect.onboard.navigation import Navigation
 from sar_detect.onboard.recorder import Recorder
 from sar_detect.runtime.cascade import Search
+from sar_detect.search.captures import Capture, Result, failed, frame_capture, frame_tags, gap_record
 from sar_detect.search.newest import NewestOnly
-from sar_detect.search.pipeline import (
-    Capture,
-    Pipeline,
-    Result,
-    failed,
-    frame_capture,
-    frame_tags,
-    gap_record,
-    run_settings,
-)
+from sar_detect.search.pipeline import Pipeline, run_settings
 from sar_detect.sources.background import Background
 from sar_detect.sources.frames import FROZEN, Frame
 from sar_detect.sources.freeze import FreezeWatch

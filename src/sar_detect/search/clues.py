@@ -57,7 +57,8 @@ def _dress(
 
 
 def _add_patches(record: PictureRecord, name: str, patches: Detections, min_score: float) -> list[Sighting]:
-    clues, added = [each for each in record.sightings if each.is_clue], []
+    clues = [each for each in record.sightings if each.is_clue]
+    added: list[Sighting] = []
     ids = {each.id for each in record.sightings}
     for box, score in zip(map(tuple, patches.xyxy.tolist()), patches.scores.tolist()):
         clue = next((each for each in clues if _are_one(box, each.box)), None)

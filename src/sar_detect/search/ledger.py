@@ -16,7 +16,8 @@ from sar_detect.errors import SarError
 from sar_detect.mission.locating import Locator
 from sar_detect.mission.mission import Mission
 from sar_detect.runtime.presets import PRESETS
-from sar_detect.search.pipeline import Capture, Pipeline
+from sar_detect.search.captures import Capture
+from sar_detect.search.pipeline import Pipeline
 from sar_detect.search.placing import locator_like, place_like
 from sar_detect.search.resuming import Resumption
 from sar_detect.sources.photos import read_photo_size

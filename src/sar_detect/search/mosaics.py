@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from sar_detect.boxes import iou
 from sar_detect.mission.locating import locate_window
 from sar_detect.runtime.scales import PERSON_PX_LIMITS
+from sar_detect.search.captures import Capture
 from sar_detect.search.ledger import Ledger
 from sar_detect.search.parts import Parts, search_in_parts
-from sar_detect.search.pipeline import Capture
 from sar_detect.sources.mosaics import Mosaic, Window
 from sar_detect.sources.quality import restore_and_judge
 from sar_detect.sources.thermal import NO_COLOUR, recognise_sensor

@@ -10,8 +10,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from sar_detect.errors import SarError
+from sar_detect.search.captures import Capture
 from sar_detect.search.ledger import Ledger
-from sar_detect.search.pipeline import Capture
 from sar_detect.search.twins import Shots, pair
 from sar_detect.sources.photos import decode_photo, read_photo, read_photo_bytes
 from sar_detect.sources.radiometric import sense_photo

@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Iterator
 
+from sar_detect.search.captures import Capture, frame_capture, frame_tags, gap_record
 from sar_detect.search.ledger import Ledger
 from sar_detect.search.parts import Parts, search_in_parts
-from sar_detect.search.pipeline import Capture, frame_capture, frame_tags, gap_record
 from sar_detect.store.records import FrameRecord, Record
 
 
