@@ -31,6 +31,7 @@ from sar_detect.sources.thermal import NO_COLOUR, may_be_thermal_size, recognise
 
 FRAME_PX_LIMITS = (64, 8192)
 MAX_BATCH = 256
+_LIKELY_THERMAL_PX, _DOUBTED_SHARE = 800, 0.2  # no drone's colour camera gives a smaller picture
 
 
 @dataclass
@@ -95,6 +96,11 @@ class Detector:
             lambda voters: None if weights is None else _checked_weights(weights, voters),
         )
         self.models = self._models.models
+
+    @property
+    def first_sensor(self) -> Sensor:
+        """The sensor whose pictures go to `models`. Those for the other may not be open yet."""
+        return "thermal" if self.models[0].sensor == "thermal" else "colour"
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -169,6 +175,14 @@ class Detector:
         for results in map_ahead(work, groups, WORKERS + 1):
             yield from results
 
+    @property
+    def can_look(self) -> bool:
+        return self.sensor != "thermal" and self._models.cascade("colour").can_look
+
+    def look(self, rgb: np.ndarray, xyxy: np.ndarray, person_px: SizeRange) -> Search:
+        """Search a colour picture only round these boxes, where the scout may have missed someone."""
+        return self._models.cascade("colour").look(restore_and_judge(rgb)[0], person_px, xyxy)
+
     def close(self) -> None:
         self._models.close()
 
@@ -227,6 +241,10 @@ class Detector:
 
     def _of_both(self, rgb: np.ndarray, colour: Search, thermal: Search) -> Search:
         """One that is small enough to be thermal is not blamed for what would only spoil a colour picture."""
+        if max(rgb.shape) <= _LIKELY_THERMAL_PX:  # what the colour models find is reported, but last
+            scores = colour.detections.scores
+            scores = np.minimum(scores, self.min_score + _DOUBTED_SHARE * (scores - self.min_score))
+            colour = replace(colour, detections=Detections(colour.detections.xyxy, scores))
         return replace(
             merged(colour, thermal, self._preset.nms_iou),
             sensor="both",

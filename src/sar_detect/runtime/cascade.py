@@ -8,7 +8,7 @@ Last, a judge scores each box that is still plausible.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Sequence
+from typing import Callable, Dict, List, Sequence
 
 import numpy as np
 
@@ -32,8 +32,12 @@ class _Progress:
     rgb: np.ndarray
     person_px: SizeRange
     judgement: Judgement | None
+    spots: np.ndarray | None = None  # boxes that take the place of the scout's
     tasks: dict[Predictor, list[Task]] = field(default_factory=dict)
     votes: dict[Predictor, Detections] = field(default_factory=dict)
+
+
+_Step = Callable[[_Progress], Dict[Predictor, List[Task]]]
 
 
 class Cascade:
@@ -63,13 +67,25 @@ class Cascade:
 
     def search(self, pictures: Sequence[tuple[np.ndarray, SizeRange]]) -> list[Search]:
         """Search each RGB array for its sizes of person. The pictures share batches, and the time taken."""
+        steps = (self._survey, self._screen, self._confirm) if self._experts else (self._survey,)
+        return self._run([self._start(*picture) for picture in pictures], steps)
+
+    @property
+    def can_look(self) -> bool:
+        """Without experts, the search has already looked everywhere as hard as it can."""
+        return bool(self._experts)
+
+    def look(self, rgb: np.ndarray, person_px: SizeRange, xyxy: np.ndarray) -> Search:
+        """Search only round these boxes, as if the scout had found them."""
+        return self._run([self._start(rgb, person_px, xyxy)], (self._screen, self._confirm))[0]
+
+    def _start(self, rgb: np.ndarray, person_px: SizeRange, spots: np.ndarray | None = None) -> _Progress:
+        judgement = Judgement(self._judge, rgb, self._preset, self._batch) if self._judge else None
+        return _Progress(rgb, person_px, judgement, spots)
+
+    def _run(self, searches: Sequence[_Progress], steps: Sequence[_Step]) -> list[Search]:
         stopwatch = Stopwatch()
-        judge = self._judge
-        searches = [
-            _Progress(rgb, person_px, Judgement(judge, rgb, self._preset, self._batch) if judge else None)
-            for rgb, person_px in pictures
-        ]
-        for step in (self._survey, self._screen, self._confirm) if self._experts else (self._survey,):
+        for step in steps:
             plans = [
                 (search, predictor, tasks) for search in searches for predictor, tasks in step(search).items()
             ]
@@ -95,7 +111,8 @@ class Cascade:
         candidates = self._merge(
             [vote.with_min_score(preset.candidate_score) for vote in search.votes.values()]
         )
-        return {first: first.tasks_round(candidates.xyxy, search.rgb, search.person_px, preset.window)}
+        xyxy = candidates.xyxy if search.spots is None else search.spots
+        return {first: first.tasks_round(xyxy, search.rgb, search.person_px, preset.window)}
 
     def _confirm(self, search: _Progress) -> dict[Predictor, list[Task]]:
         """Someone whom the first expert only glimpsed, at a window's edge, gets a window of their own too."""
