@@ -174,6 +174,12 @@ def test_blank_tiles_are_decoded_once_and_hide_nothing(command):
         assert (has_ground, read.call_count) == ([False, False, False, True], 2)
 
 
+def test_a_window_with_ground_only_in_its_margin_is_left_to_its_neighbour(command):
+    mosaic(mask=np.tile(np.arange(600) >= 330, (300, 1)))
+    command("run", "card")
+    assert (statuses(), Mission("results").coverage().unmapped) == (["searched"], 0)
+
+
 def test_black_clothes_are_no_hole_in_the_mosaic(command):
     rgb = planes([])
     rgb[:, 100:140, 100:140] = 0

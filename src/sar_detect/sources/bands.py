@@ -27,6 +27,10 @@ class Pixels(NamedTuple):
     rgb: np.ndarray
     blank: np.ndarray  # a coarse mask over it, of where the file holds no picture
 
+    def is_blank_in(self, box: Sequence[float]) -> bool:
+        start, end = np.reshape(box, (2, 2)) * self.blank.shape[::-1] / self.rgb.shape[1::-1]
+        return bool(self.blank[int(start[1]) : math.ceil(end[1]), int(start[0]) : math.ceil(end[0])].all())
+
     def inner_part(self) -> np.ndarray:
         """A large rectangle of the picture with nothing blank in it: the largest square, then stretched."""
         ground = np.pad(~self.blank, 1)
@@ -138,6 +142,8 @@ def _exposed(planes: np.ndarray, is_void: np.ndarray) -> np.ndarray:
     middle, white = np.percentile(planes[:, ::step, ::step][:, ~is_void[::step, ::step]], (50, 99.9)).tolist()
     if 2 < white <= 255:
         gain, gamma = 1.0, 1.0
+    elif planes.dtype == np.uint16 and middle > 65535 / 4:  # it is already exposed
+        gain, gamma = 255 / 65535, 1.0
     else:
         gain = _WHITE / max(white, 1e-9)
         share = np.clip(middle * gain / 255, 0.01, 0.9)
