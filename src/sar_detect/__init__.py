@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sar_detect.mission.locating import Locator
     from sar_detect.mission.mission import Mission
     from sar_detect.onboard.embedding import search_live
-    from sar_detect.search.files import search_files
+    from sar_detect.search.files import add_colours, search_files
 
 __all__ = [
     "Detections",
@@ -27,6 +27,7 @@ __all__ = [
     "Pose",
     "SarError",
     "UsageError",
+    "add_colours",
     "search_files",
     "search_live",
 ]
@@ -37,6 +38,7 @@ _MODULES = {
     "Locator": "mission.locating",
     "Mission": "mission.mission",
     "Pose": "geo.camera",
+    "add_colours": "search.files",
     "search_files": "search.files",
     "search_live": "onboard.embedding",
 }
