@@ -1,6 +1,6 @@
-"""The paper's Table 6, small: each training method alone and all three, with a quarter of the labels.
+"""The paper's Table 6, small: MMD, ISCP and SSOD against a baseline, on HIT-UAV's tiny people.
 
-python benchmarks/ablation.py AERIAL MASKS OUT   # AERIAL holds train.json, unlabelled/ and val_*.json
+python benchmarks/ablation.py LABELS OUT   # LABELS is the hit-uav.json that thermal_data.py writes
 """
 
 import argparse
@@ -8,80 +8,94 @@ import json
 import logging
 from pathlib import Path
 
-import torch
-
 from sar_detect import Detector
 from sar_detect.evaluation.labels import read_labels
 from sar_detect.evaluation.metrics import evaluate
-from sar_detect.sources.discovery import find_photos
 from sar_detect.training.fit import fit
 from sar_detect.training.recipe import Recipe, read_recipe
 
-SETS = ("val_wild", "val_flight", "val_campus", "val_city")
 BASELINE = {
-    "architecture": {"backbone": "resnet18.a1_in1k", "width": 96},
-    "batch": 128,
+    "sensor": "thermal",
+    "architecture": {"backbone": "small", "widths": [16, 32, 48]},
+    "person_px": [6, 64],
+    "crop_px": 64,
+    "batch": 32,
+    "optimizer": "muon",
     "epochs": 4,
-    "learning_rate": 0.003,
+    "steps_per_epoch": 250,
+    "learning_rate": 0.006,
     "assign": "iou",
     "box_loss": {"ciou": 2.5},
-    "paste": None,
+    "paste": {"share": 0},  # which keeps the changes of camera, so that ISCP differs by its pastes alone
 }
-MMD = {"assign": "mmd", "box_loss": {"mmd": 5}}
-ISCP = {"paste": {"scatter_share": 0.25, "segmenter_steps": 200}}
-# Each row's changes to the baseline, and the earlier rows that make its pseudo-labels.
-ROWS = {
-    "baseline": ({}, ()),
-    "MMD": (MMD, ()),
-    "ISCP": (ISCP, ()),
-    "SSOD": ({}, ("baseline",)),
-    "all": ({**MMD, **ISCP}, ("ISCP", "MMD")),
+ISCP = {"paste": {"share": 0.9, "count": 3, "capacity": 500}}
+# Each table's share of the labels, and its rows' changes to the baseline. The weights make the losses about
+# equal for a box of IoU 0.5.
+TABLES = {
+    "boxes": (
+        1.0,
+        {
+            "CIoU": {},
+            "MMD": {"assign": "mmd", "box_loss": {"mmd": 9}},
+            "MMD-and-CIoU": {"assign": "mmd", "box_loss": {"mmd": 4.5, "ciou": 1.25}},
+        },
+    ),
+    "labels": (
+        0.04,
+        {
+            "baseline": {},
+            "ISCP": ISCP,
+            "teacher": {"architecture": {"backbone": "small", "widths": [16, 48, 64, 64]}, "epochs": 6},
+            "SSOD-own-mined": {"ssod": {"teachers": ["baseline"], "ratio": 1, "mine_false_alarms": True}},
+            "SSOD-own": {"ssod": {"teachers": ["baseline"], "ratio": 1}},
+            "SSOD": {"ssod": {"teachers": ["teacher"], "ratio": 1}},
+        },
+    ),
 }
 
 
-def train_and_score(args, row, seed):
-    changes, teachers = ROWS[row]
-    model = {**BASELINE, **changes}
-    if teachers:
-        model["ssod"] = {
-            "teachers": [str(args.out / f"{t}-{seed}/model.onnx") for t in teachers],
-            "ratio": 1,
-            "mine_false_alarms": True,
-        }
-    sources = read_recipe("bundled").sources
-    recipe = Recipe(seed=seed, hold_out=[], label_share=0.25, sources=sources, models={"model": model})
-    unlabelled = find_photos([args.aerial / "unlabelled"]) if teachers else []
-    labelled = read_labels(args.aerial / "train.json")
-    files = fit(recipe, labelled, args.out / f"{row}-{seed}", unlabelled, args.masks, args.workers)
-    scores = {}
-    with Detector(files, backend="torch-cuda" if torch.cuda.is_available() else None, tta=False) as detector:
-        for name in SETS:
-            photos = read_labels(args.aerial / f"{name}.json")
-            found = [search.detections for _, search in detector.search_many(p.path for p in photos)]
-            scores[name] = evaluate(photos, found).ap50
-    return scores
+def train_and_score(labels, out, table, seed):
+    """AP50, AP and the share found at one false alarm a frame, by row, on the held-out flights."""
+    label_share, rows = TABLES[table]
+    hold_out = read_recipe("thermal").hold_out
+    trained = [photo for photo in labels if photo.group not in hold_out][::2]
+    recipe = Recipe(
+        seed=seed,
+        hold_out=[],
+        label_share=label_share,
+        sources={"HIT-UAV": {"upright": 0.85}},
+        search_with=list(rows),
+        models={name: {**BASELINE, **changes} for name, changes in rows.items()},
+    )
+    photos, results = [photo for photo in labels if photo.group in hold_out], {}
+    for name, file in zip(rows, fit(recipe, trained, out)):
+        with Detector(file, sensor="thermal") as detector:
+            searches = detector.search_many(photo.path for photo in photos)
+            scores = evaluate(photos, [search.by_models for _, search in searches])
+        results[name] = scores.ap50, scores.coco.ap, scores.found_at(1).value
+    return results
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    for name in ("aerial", "masks", "out"):
-        parser.add_argument(name, type=Path)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("labels", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
-    parser.add_argument("--workers", type=int)
     args = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    print("| AP50, for each seed |", " | ".join(SETS), "| Mean |\n" + "|---" * (len(SETS) + 2) + "|")
-    for row in args.rows:
+    labels = read_labels(args.labels)
+    for table in args.tables:
         results = []
         for seed in args.seeds:
-            file = args.out / f"{row}-{seed}.json"
+            file = args.out / f"{table}-{seed}.json"
             if not file.exists():
-                file.write_text(json.dumps(train_and_score(args, row, seed)))
+                file.write_text(json.dumps(train_and_score(labels, file.with_suffix(""), table, seed)))
             results.append(json.loads(file.read_text()))
-        cells = [", ".join(f"{result[name]:.2f}" for result in results) for name in SETS]
-        mean = sum(sum(result.values()) for result in results) / len(results) / len(SETS)
-        print(f"| {row} |", " | ".join(cells), f"| {mean:.3f} |")
+        print("\n| For each seed | AP50 | AP | Found at one false alarm a frame |\n|---|---|---|---|")
+        for row in results[0]:
+            columns = zip(*(result[row] for result in results))
+            print(f"| {row} |", " | ".join(", ".join(f"{v:.3f}" for v in column) for column in columns), "|")
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ def main():
             cpu_ms = 1000 * (time.process_time() - started) / len(photos)
             scores = evaluate(photos, [search.detections for search in searches])
             default = scores.at_min_score(detector.min_score)
-            known = [s.detections[np.array(s.finders, str) != "hotspot"] for s in searches]
+            known = [search.by_models for search in searches]
             spots = (
                 default.false_alarms - evaluate(photos, known).at_min_score(detector.min_score).false_alarms
             )

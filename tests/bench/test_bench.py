@@ -226,7 +226,7 @@ def test_stream_mode_reports_what_the_live_search_measured(tmp_path, monkeypatch
     monkeypatch.setattr("sar_detect.bench.stream.measure_stream", measured)
     assert sar_bench(["--stream", "--engine", str(blob_cascade(tmp_path)[0]), "--out", str(tmp_path)]) == 0
     streams = json.loads((tmp_path / "bench.json").read_text())["streams"]
-    assert [stream["size_wh"] for stream in streams] == [[1920, 1080], [3840, 2160]]
+    assert [stream["size_wh"] for stream in streams] == [[1920, 1080], [3840, 2160], [640, 512]]
     assert "50 / 95 / 99" in capsys.readouterr().out
 
 

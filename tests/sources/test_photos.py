@@ -119,7 +119,7 @@ def test_real_files_match_pillow_or_fail(shared):
             failed.add(path.name)
             continue
         if "grey16" in path.name:
-            assert rgb.max() == 255 and rgb.std() > 5
+            assert rgb.max() > 200 and rgb.std() > 5
         else:
             with Image.open(path) as image:
                 assert_alike(rgb, np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., :3])

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.spoiling import bare_ground, d_log, grain, h264, haze, jpeg, night, patchy_haze, third
 from sar_detect.sources.photos import read_photo
 from sar_detect.sources.quality import quality_fault, restore_and_judge
-from sar_detect.sources.thermal import thermal_fault
+from sar_detect.sources.thermal import recognise_sensor
 from sar_detect.synthetic.terrain import draw_terrain
 
 SHAPE = (720, 960, 3)
@@ -69,7 +69,7 @@ def test_plain_ground_is_no_fault(name):
 
 
 def test_snow_without_any_tint_is_not_thermal():
-    assert thermal_fault(jpeg(bare_ground(SHAPE, (228, 228, 228), 5))) is None
+    assert recognise_sensor(jpeg(bare_ground(SHAPE, (228, 228, 228), 5))) == "colour"
 
 
 def test_smooth_drifts_are_not_blur():

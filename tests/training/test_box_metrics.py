@@ -22,10 +22,10 @@ boxes = st.tuples(place, place, side, side).map(lambda box: torch.tensor([box], 
 
 def sampled_mmd_squared(box, truth, count=512):
     """The paper's equations 1 to 9, to the letter, but for the factor of 2 in equation 9."""
-    # Equations 1, 4 and 5: points of each box, from the Gaussian whose two-sigma contour is its ellipse.
+    # Equations 1, 4 and 5: points of each box, from the Gaussian whose deviations are its semi-axes.
     unit = torch.quasirandom.SobolEngine(4, scramble=True, seed=0).draw(count, dtype=torch.float64)
     normal = torch.special.ndtri(unit)
-    points = torch.cat([box[:2] + box[2:] / 4 * normal[:, :2], truth[:2] + truth[2:] / 4 * normal[:, 2:]])
+    points = torch.cat([box[:2] + box[2:] / 2 * normal[:, :2], truth[:2] + truth[2:] / 2 * normal[:, 2:]])
     # Equations 2 and 3, for x and for y, with the longer semi-axis as the bandwidth; then equation 8.
     sigma = max(truth[2] / 2, truth[3] / 2)
     k_x, k_y = (torch.exp(-((along[:, None] - along) ** 2) / (2 * sigma**2)) for along in points.T)
@@ -42,6 +42,16 @@ def test_the_closed_form_and_its_gradient_agree_with_the_sampled_equations(box, 
     assert closed.item() == pytest.approx(sampled.item(), abs=0.002)
     (ours,), (theirs,) = torch.autograd.grad(closed, box), torch.autograd.grad(sampled, box)
     assert ours.numpy() == pytest.approx(theirs.numpy(), rel=0.02, abs=2e-4)
+
+
+def test_mmd_charges_for_a_wrong_size_about_as_for_a_wrong_place():
+    truth = torch.tensor([0.0, 0, 12, 18])
+    at_half_iou = torch.tensor(
+        [[4.0, 0, 12, 18], [0, 6, 12, 18], [0, 0, 6, 18], [0, 0, 12, 9], [0, 0, 24, 18]]
+    )
+    assert METRICS["iou"](at_half_iou, truth).numpy() == pytest.approx(0.5)
+    losses = 1 - mmd(at_half_iou, truth)
+    assert losses.max() < 2.5 * losses.min()
 
 
 def test_mmd_pulls_a_box_onto_a_person_whom_it_does_not_touch():

@@ -45,7 +45,7 @@ def estimate(rows: Sequence[Row], row_setup: RowSetup, device: str) -> tuple[str
 
 def _counted_gflops(row: Row, row_setup: RowSetup) -> float:
     with row_setup.open(row) as detector:
-        gflops = gflops_of(row, detector.search(row_setup.frames(row)[0]).model_pixels)
+        gflops = gflops_of(row, detector.search(row_setup.frames(row, detector.sensor)[0]).model_pixels)
     if gflops is None:
         raise UsageError("an estimate counts FLOPs in ONNX files: give the model, not its engine")
     return gflops

@@ -13,15 +13,18 @@ import numpy as np
 
 from sar_detect.bench.flops import flops_per_pixel
 from sar_detect.bench.random_networks import load_skeleton, write_int8_form, write_random_network
-from sar_detect.bench.rows import PAPER_PX, Row
+from sar_detect.bench.rows import PAPER_PX, THERMAL_WH, Row
 from sar_detect.detector import Detector
 from sar_detect.errors import SarError
 from sar_detect.models.graphs import load_model
+from sar_detect.models.spec import Sensor
 from sar_detect.runtime.backends.tensorrt.cache import cached_engine
 from sar_detect.runtime.presets import PAPER_VIEWS, View
+from sar_detect.sources.thermal import recognise_sensor
 from sar_detect.synthetic.figures import draw_figure
 from sar_detect.synthetic.sprites import paste
 from sar_detect.synthetic.terrain import draw_terrain
+from sar_detect.synthetic.thermal_ground import draw_thermal_scene
 
 
 def drawn_photo() -> np.ndarray:
@@ -68,12 +71,21 @@ class RowSetup:
         self._square = cv2.resize(photos[0][:side, :side], (PAPER_PX, PAPER_PX))
         self._engines: dict[tuple, Path] = {}
         self.building_s = 0.0
+        self.has_thermal_photos = recognise_sensor(photos[0]) != "colour"
 
-    def frames(self, row: Row) -> Sequence[np.ndarray]:
+    def frames(self, row: Row, sensor: Sensor | None) -> Sequence[np.ndarray]:
         """The paper timed its networks on square cuts of its photos."""
+        if sensor == "thermal" and not self.has_thermal_photos:
+            return [draw_thermal_scene(np.random.default_rng(0), THERMAL_WH, [(160, 128), (400, 300)])]
         return [self._square] if row.has_random_weights else self._photos
 
     def open(self, row: Row) -> Detector:
+        """The row's own models search every frame, whatever its sensor."""
+        detector = self._open(row)
+        detector.sensor = detector.first_sensor
+        return detector
+
+    def _open(self, row: Row) -> Detector:
         precision = row.precision or (self._precision if row.has_random_weights else None)
         paths = [m if isinstance(m, Path) else self._random_network(m, precision) for m in row.models]
         if self._backend == "tensorrt":

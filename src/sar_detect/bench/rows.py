@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Mapping, Sequence
 
-from sar_detect.models.bundle import bundled_model
+from sar_detect.models.bundle import THERMAL_MODELS, bundled_model
 from sar_detect.runtime.presets import PRESETS
 
 METHODS = ("preset", "baseline", "tta", "ensemble", "wbf", "batch", "precision")
 PAPER_DEVICES = ("tx2", "xavier-nx", "v100")
 PAPER_PX = 1536
+THERMAL_WH = (640, 512)
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Row:
     frame_px: int | None = None
     precision: str | None = None
     preset: str = "paper"
+    is_thermal: bool = False  # the bundled thermal model's own row
     paper_ms: Mapping[str, float] = field(default_factory=dict, compare=False)  # a frame's time, by device
 
     @property
@@ -35,7 +37,7 @@ class Row:
     @property
     def name(self) -> str:
         if self.method == "preset":
-            return f"preset {self.preset}"
+            return "thermal" if self.is_thermal else f"preset {self.preset}"
         return {"tta": "TTA", "ensemble": "TTA+ensemble", "wbf": "TTA+ensemble+WBF"}.get(
             self.method, self.method
         )
@@ -89,6 +91,7 @@ def choose_rows(engines: Sequence[Path], has_labels: bool) -> list[Row]:
     ]
     if engines:
         return rows + _with_models(TABLE_7, engines)
+    rows.append(Row("preset", tuple(map(bundled_model, THERMAL_MODELS)), preset="balanced", is_thermal=True))
     if has_labels:  # random weights have no AP, so the bundled ones show what each method gains
         ladder = [
             _row("baseline", "s", 1, PAPER_PX),

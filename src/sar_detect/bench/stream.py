@@ -9,6 +9,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
+from sar_detect.bench.rows import THERMAL_WH
 from sar_detect.detector import Detector
 from sar_detect.errors import SarError
 from sar_detect.mission.locating import Locator
@@ -22,9 +23,10 @@ from sar_detect.synthetic.figures import draw_figure
 from sar_detect.synthetic.panning import pan, write_video
 from sar_detect.synthetic.sprites import paste
 from sar_detect.synthetic.terrain import draw_terrain
+from sar_detect.synthetic.thermal_ground import draw_thermal_scene
 
 WARM_UP_S = 2.0
-STREAM_SIZES_WH = ((1920, 1080), (3840, 2160))
+STREAM_SIZES_WH = ((1920, 1080), (3840, 2160), THERMAL_WH)
 _SHARE_SPENT_TIMING = 0.5  # the rest goes to drawing the flight and warming up
 _FPS, _SPEED_M_S, _SWATH_M, _PERSON_M = 30, 5, 50, 0.8
 
@@ -87,7 +89,11 @@ def _write_flight(path: Path, size_wh: tuple[int, int], seconds: float) -> None:
     rng, (width, height) = np.random.default_rng(0), size_wh
     px_per_m = width / _SWATH_M
     length = 16 * int((height + seconds * _SPEED_M_S * px_per_m) / 16 + 1)
-    ground = draw_terrain(rng, (width, length), px_per_m)
-    for y in range(height // 2, length, height):
-        paste(ground, draw_figure(rng, _PERSON_M * px_per_m), int(rng.uniform(0.1, 0.9) * width), y)
+    rows = range(height // 2, length, height)
+    if size_wh == THERMAL_WH:
+        ground = draw_thermal_scene(rng, (width, length), [(rng.uniform(0.1, 0.9) * width, y) for y in rows])
+    else:
+        ground = draw_terrain(rng, (width, length), px_per_m)
+        for y in rows:
+            paste(ground, draw_figure(rng, _PERSON_M * px_per_m), int(rng.uniform(0.1, 0.9) * width), y)
     write_video(path, pan(ground, height, _SPEED_M_S * px_per_m / _FPS), _FPS)

@@ -67,7 +67,8 @@ def run_rows(
             with row_setup.open(row) as detector:
                 _measure(outcome, detector, row_setup, SHARE_SPENT_TIMING * left_s / (len(queue) - done))
                 left_s -= time.perf_counter() - row_setup.building_s - start
-                if labelled and not row.has_random_weights:
+                suits_labels = row_setup.has_thermal_photos or not row.is_thermal
+                if labelled and suits_labels and not row.has_random_weights:
                     coco = score_detector(detector, labelled).coco
                     outcome.ap50, outcome.ap = coco.ap50, coco.ap
         except SarError as error:
@@ -103,7 +104,9 @@ def _measure(outcome: Outcome, detector: Detector, row_setup: RowSetup, seconds:
     row, models = outcome.row, detector.models
     outcome.backend = models[0].backend.name
     outcome.precision = "+".join(dict.fromkeys(model.backend.precision for model in models))
-    outcome.timing, searches = time_detector(detector, row_setup.frames(row), row.batch, seconds)
+    outcome.timing, searches = time_detector(
+        detector, row_setup.frames(row, detector.sensor), row.batch, seconds
+    )
     outcome.boxes = statistics.mean(len(s.detections.with_min_score(detector.min_score)) for s in searches)
     outcome.gflops = gflops_of(row, np.mean([search.model_pixels for search in searches], 0).tolist())
     if row.frame_px:

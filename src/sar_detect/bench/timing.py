@@ -13,7 +13,7 @@ import psutil
 
 from sar_detect.detector import Detector
 from sar_detect.hardware import PowerMeter, gpu_memory_mb, read_board
-from sar_detect.runtime.cascade import Search
+from sar_detect.runtime.outcome import Search
 from sar_detect.runtime.workers import WORKERS
 
 LEAST_RUNS = 2

@@ -65,4 +65,4 @@ def _search(model: Path, precision: str, photos: Sequence[Path]) -> tuple[dict[P
     with Detector(model, tta=False, backend=fastest_cpu_backend(), precision=precision) as detector:
         searches = search_readable(detector, photos)
         progress = tqdm(searches, f"Searching in {precision}", len(photos), leave=False, disable=None)
-        return {path: search.detections for path, _, search in progress}, detector.min_score
+        return {path: search.by_models for path, _, search in progress}, detector.min_score

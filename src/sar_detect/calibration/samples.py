@@ -13,12 +13,14 @@ from tqdm import tqdm
 from sar_detect.boxes import sizes_px
 from sar_detect.detector import Detector, Picture
 from sar_detect.errors import UsageError
-from sar_detect.runtime.cascade import Search
+from sar_detect.runtime.heat import heat_planes
 from sar_detect.runtime.judging import cut_windows
 from sar_detect.runtime.model import Model
+from sar_detect.runtime.outcome import Search
 from sar_detect.runtime.presets import PRESETS
 from sar_detect.runtime.scales import best_px, levels_for
 from sar_detect.runtime.windows import cut, windows_round
+from sar_detect.sources.palettes import undo_palette
 from sar_detect.sources.photos import PhotoError, read_photo
 
 WINDOW_PX = 192
@@ -31,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class Samples:
-    """RGB uint8 windows of one size, and where they came from."""
+    """uint8 windows of one size, as the model takes them, and where they came from."""
 
     people: list[np.ndarray] = field(default_factory=list)
     ground: list[np.ndarray] = field(default_factory=list)
@@ -51,7 +53,7 @@ def collect_samples(detector: Detector, photos: Sequence[Path]) -> Samples:
     samples, model = Samples(), detector.models[0]
     with tqdm(desc="Finding people", total=WINDOWS_OF_EACH_KIND, leave=False, disable=None) as progress:
         for path, rgb, search in search_readable(detector, order):
-            people = rng.permutation(search.detections.with_min_score(detector.min_score).xyxy)[:a_photo]
+            people = rng.permutation(search.by_models.with_min_score(detector.min_score).xyxy)[:a_photo]
             samples.people += [_window(rgb, box, model, search) for box in people]
             samples.photos_with_people += [path] if len(people) else []
             if len(samples.ground) < WINDOWS_OF_EACH_KIND:
@@ -77,10 +79,13 @@ def search_readable(detector: Detector, photos: Sequence[Path]) -> Iterator[tupl
 
     def load(path: Path) -> Picture:
         try:
-            return Picture(read_photo(path))
+            rgb = read_photo(path)
         except PhotoError as error:
             _log.warning("Left out %s", error)
             return Picture(None)
+        if detector.models[0].takes_heat:
+            rgb = np.dstack([undo_palette(rgb)] * 3)
+        return Picture(rgb, sensor=detector.first_sensor)
 
     for path, (picture, search) in zip(photos, detector.search_many(photos, load)):
         if search is not None:
@@ -106,4 +111,4 @@ def _window(rgb: np.ndarray, xyxy: np.ndarray, model: Model, search: Search) -> 
     windows = windows_round(xyxy[None], (rgb.shape[1], rgb.shape[0]), scales[0], model.sizes, WINDOW_PX)
     pixels = np.empty((*windows.input_wh[::-1], 3), np.uint8)
     cut(rgb, windows.rects[0], pixels)
-    return pixels
+    return heat_planes(pixels[..., 1].copy()) if model.takes_heat else pixels

@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const="",
         metavar="SOURCE",
-        help="time the live search instead, on a video or camera (default: drawn flights at 1080p and 4K)",
+        help="time the live search instead, on a video or camera (default: drawn 1080p, 4K and thermal)",
     )
     add("--labels", type=Path, help=f"also measure AP on {LABELS_HELP}")
     add_label_arguments(parser)

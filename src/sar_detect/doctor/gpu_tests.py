@@ -17,7 +17,7 @@ from sar_detect.engines.build import build_engine
 from sar_detect.engines.check import DRAWN_PEOPLE_XY, DRAWN_PERSON_PX, drawn_pictures
 from sar_detect.errors import SarError
 from sar_detect.evaluation.comparison import Comparison
-from sar_detect.models.bundle import bundled_model
+from sar_detect.models.bundle import THERMAL_MODELS, bundled_model
 from sar_detect.models.int8 import int8_form
 from sar_detect.runtime.backends.choice import open_backend
 from sar_detect.runtime.backends.tensorrt.gpu import open_gpu
@@ -44,7 +44,7 @@ def run_gpu_tests() -> Iterator[Check]:
             engines[name] = built.path
         return built.card.check
 
-    names = sorted({name for preset in PRESETS.values() for name in preset.models})
+    names = sorted({name for preset in PRESETS.values() for name in (*preset.models, *THERMAL_MODELS)})
     for name in names:
         for precision in ("fp16", "int8") if gpu.has_int8 and int8_form(bundled_model(name)) else ("fp16",):
             yield _attempt(f"Build {name} in {precision}", partial(build, name, precision))

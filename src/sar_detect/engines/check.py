@@ -17,7 +17,7 @@ from sar_detect.detector import Detector
 from sar_detect.evaluation.comparison import Comparison
 from sar_detect.models.bundle import bundled_model
 from sar_detect.models.graphs import load_model, metadata_of
-from sar_detect.models.spec import ModelSpec
+from sar_detect.models.spec import ModelSpec, Sensor
 from sar_detect.runtime.backends.choice import open_backend
 from sar_detect.runtime.judging import Judgement
 from sar_detect.runtime.model import Model
@@ -27,6 +27,7 @@ from sar_detect.sources.photos import read_photo
 from sar_detect.synthetic.figures import draw_figure
 from sar_detect.synthetic.sprites import paste
 from sar_detect.synthetic.terrain import draw_terrain
+from sar_detect.synthetic.thermal_ground import draw_thermal_scene
 
 DRAWN_PERSON_PX = (24, 48)
 DRAWN_PEOPLE_XY = np.array(list(product(range(64, 768, 128), repeat=2)))  # in each drawn picture
@@ -38,23 +39,25 @@ def check_engine(
 ) -> dict[str, Comparison]:
     """By use: on tiles and, for an expert, also on windows, which run other kernels."""
     on_tiles, on_windows = Comparison(precision), Comparison(precision)
-    pictures: Iterable[np.ndarray] = map(read_photo, photos) if photos else drawn_pictures()
     spec = ModelSpec.from_metadata(metadata_of(load_model(fp32_model)))
+    sensor = spec.sensor if spec else "colour"
+    pictures: Iterable[np.ndarray] = map(read_photo, photos) if photos else drawn_pictures(sensor)
     if spec and spec.role == "judge":
         return {"windows": _check_judge(engine, fp32_model, on_windows, pictures)}
     windows: list[np.ndarray] = []
-    options: dict[str, Any] = {"tta": False, "person_px": None if photos else DRAWN_PERSON_PX}
+    options: dict[str, Any] = {"tta": False, "sensor": sensor}
+    options["person_px"] = None if photos or sensor == "thermal" else DRAWN_PERSON_PX
     with Detector(fp32_model, backend="onnxruntime", **options) as fp32, Detector(engine, **options) as built:
         for rgb in tqdm(pictures, "Comparing with fp32", len(photos) or None, leave=False, disable=None):
-            expected, found = fp32.search(rgb).detections, built.search(rgb).detections
+            expected, found = fp32.search(rgb).by_models, built.search(rgb).by_models
             people = on_tiles.add(expected, found, fp32.min_score, None if photos else DRAWN_PEOPLE_XY)
             windows += _windows(rgb, people[: _MOST_WINDOWS - len(windows)])
         if fp32.models[0].role != "expert":
             return {"tiles": on_tiles}
-    options = {"tta": False, "frame_px": _WINDOW_PX, "batch": 32}
+    options = {"tta": False, "frame_px": _WINDOW_PX, "batch": 32, "sensor": sensor}
     with Detector(fp32_model, backend="onnxruntime", **options) as fp32, Detector(engine, **options) as built:
         for (_, wanted), (_, got) in zip(list(fp32.search_many(windows)), list(built.search_many(windows))):
-            on_windows.add(wanted.detections, got.detections, fp32.min_score)
+            on_windows.add(wanted.by_models, got.by_models, fp32.min_score)
     return {"tiles": on_tiles, "windows": on_windows}
 
 
@@ -64,7 +67,7 @@ def _check_judge(
     """Both score the same boxes, which the bundled scout finds."""
     preset = replace(PRESETS["balanced"], judged_sample=0)
     with ExitStack() as stack:
-        scout = stack.enter_context(Detector(bundled_model("scout"), backend="onnxruntime"))
+        scout = stack.enter_context(Detector(bundled_model("scout"), backend="onnxruntime", sensor="colour"))
         backends = open_backend(fp32_model, "onnxruntime"), open_backend(engine)
         judges = [Model(stack.enter_context(closing(backend))) for backend in backends]
         for rgb in pictures:
@@ -74,9 +77,11 @@ def _check_judge(
     return comparison
 
 
-def drawn_pictures() -> list[np.ndarray]:
+def drawn_pictures(sensor: Sensor = "colour") -> list[np.ndarray]:
     """The demo's ground and figures, but with 72 people, since its flight has too few to judge by."""
     rng = np.random.default_rng(0)
+    if sensor == "thermal":
+        return [draw_thermal_scene(rng, (768, 768), DRAWN_PEOPLE_XY.tolist()) for _ in range(2)]
     pictures = [draw_terrain(rng, (768, 768), 34.0) for _ in range(2)]
     for picture, (x, y) in product(pictures, DRAWN_PEOPLE_XY.tolist()):
         paste(picture, draw_figure(rng, rng.uniform(28, 44)), x, y)

@@ -51,7 +51,7 @@ def find_hot_spots(grey: np.ndarray, is_white_hot: bool, known_xyxy: np.ndarray)
 
 
 def _peaks(grey: np.ndarray) -> np.ndarray:
-    """Rows of x, y, radius and contrast with the brightest of the ring, which an edge or a line has none of."""
+    """Rows of x, y, radius, and contrast with the brightest of the ring. An edge or a line has none."""
     rows = []
     for radius in _RADII_PX:
         side = 2 * radius + 1

@@ -30,6 +30,11 @@ class Search:
     sensor: Searched = "colour"  # what the picture was searched as
     finders: tuple[Finder, ...] = ()  # one for each box
 
+    @property
+    def by_models(self) -> Detections:
+        """The boxes without the hot spots."""
+        return self.detections[[at for at, finder in enumerate(self.finders) if finder != "hotspot"]]
+
 
 def merged(first: Search, second: Search, same_iou: float) -> Search:
     """The first with the boxes of both. Of two that overlap, one from each, the better stays."""

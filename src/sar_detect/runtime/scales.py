@@ -29,9 +29,9 @@ def default_person_px(picture_wh: tuple[int, int]) -> SizeRange:
 
 
 def thermal_person_px(picture_wh: tuple[int, int]) -> SizeRange:
-    """6 to 128 px at a sensor's usual size. A larger picture is mostly an enlarged one."""
+    """6 to 64 px at a sensor's usual size. A larger picture is mostly an enlarged one."""
     side = max(picture_wh)
-    return float(round(max(6, side / 160))), float(round(max(128, side / 8)))
+    return float(round(max(6, side / 160))), float(round(max(64, side / 10)))
 
 
 def best_px(known_px: SizeRange) -> float:

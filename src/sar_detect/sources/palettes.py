@@ -15,6 +15,18 @@ import numpy as np
 _CELLS = 1 << 17  # of 7 bits of Y, and 5 each of Cr and Cb
 _WEIGHTS = np.array([1, 0.6, 0.6], np.float32)
 _COMMON = ("JET", "TURBO", "RAINBOW", "HSV", "HOT", "INFERNO", "MAGMA", "PLASMA", "VIRIDIS", "PARULA")
+_IRONBOW = (
+    (0, 0, 20),
+    (35, 0, 125),
+    (125, 0, 155),
+    (190, 10, 145),
+    (228, 65, 30),
+    (245, 125, 0),
+    (255, 185, 0),
+    (255, 235, 75),
+    (255, 255, 240),
+)
+_NEAR_MISFIT = 9.0  # makers' palettes differ from these by less, and natural colours by far more
 _MOST_MISFIT = 5.0  # of a picture in a common palette, after compression
 _MOST_UNTOLD = 0.15  # of the variance of colour
 _KNOT_SPACING, _MOST_STEP = 14.0, 20
@@ -46,6 +58,11 @@ def undo_palette(rgb: np.ndarray) -> np.ndarray:
     return table.take(cells)
 
 
+def is_near_common_palette(pixels: np.ndarray) -> bool:
+    """Whether these (N, 3) RGB colours might all be of one."""
+    return bool(min(_misfits(cv2.cvtColor(pixels[None], cv2.COLOR_RGB2YCrCb)[0] * _WEIGHTS)) < _NEAR_MISFIT)
+
+
 def _cells(ycc: np.ndarray) -> np.ndarray:
     y, cr, cb = cv2.split(np.ascontiguousarray(ycc))
     return (y >> 1).astype(np.int32) << 10 | (cr >> 3).astype(np.uint16) << 5 | cb >> 3
@@ -53,7 +70,7 @@ def _cells(ycc: np.ndarray) -> np.ndarray:
 
 def _colours_of(cells: np.ndarray) -> np.ndarray:
     corners = np.column_stack([(cells >> 10) * 2, (cells >> 5 & 31) * 8, (cells & 31) * 8])
-    return ((corners + (0.5, 3.5, 3.5)) * _WEIGHTS).astype(np.float32)
+    return ((corners + np.array([0.5, 3.5, 3.5])) * _WEIGHTS).astype(np.float32)
 
 
 def _sample(ycc: np.ndarray) -> np.ndarray:
@@ -77,7 +94,7 @@ def _is_red_hot(sample: np.ndarray, chroma: np.ndarray) -> bool:
 
 
 def _from_grey_or_red(rgb: np.ndarray) -> np.ndarray:
-    """White hot and black hot stay as they are. Where a palette paints the hottest red, that is above white."""
+    """White hot and black hot stay as they are. Where the hottest is painted red, that is above white."""
     red, green, _ = cv2.split(rgb)
     redness = cv2.subtract(red, green)
     if cv2.countNonZero(cv2.compare(redness, 3 * _FAINT_CHROMA, cv2.CMP_GT)) < 4:  # type: ignore[call-overload]
@@ -87,14 +104,19 @@ def _from_grey_or_red(rgb: np.ndarray) -> np.ndarray:
 
 def _common_palette(colours: np.ndarray) -> np.ndarray | None:
     """Knowing the whole line beats tracing it: the hottest colours are few, and the most spoiled."""
-    misfits = [np.sqrt(_distances(colours, line[::2]).min(1).clip(0)).mean() for line in _common_lines()]
+    misfits = _misfits(colours)
     return _common_lines()[int(np.argmin(misfits))] if min(misfits) < _MOST_MISFIT else None
+
+
+def _misfits(colours: np.ndarray) -> list[float]:
+    return [np.sqrt(_distances(colours, line[::2]).min(1).clip(0)).mean() for line in _common_lines()]
 
 
 @lru_cache(maxsize=1)
 def _common_lines() -> list[np.ndarray]:
     ramp = np.arange(256, dtype=np.uint8)[None]
-    palettes = (cv2.applyColorMap(ramp, getattr(cv2, f"COLORMAP_{name}")) for name in _COMMON)
+    palettes = [cv2.applyColorMap(ramp, getattr(cv2, f"COLORMAP_{name}")) for name in _COMMON]
+    palettes.append(cv2.resize(np.array([_IRONBOW], np.uint8)[..., ::-1].copy(), (256, 1)))
     return [cv2.cvtColor(bgr, cv2.COLOR_BGR2YCrCb)[0] * _WEIGHTS for bgr in palettes]
 
 

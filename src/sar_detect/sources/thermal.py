@@ -1,4 +1,4 @@
-"""Tells thermal pictures that have no tags to say so. The colour models miss most people in them."""
+"""Tells thermal pictures from colour ones, so that each goes to the models that know it."""
 
 from __future__ import annotations
 
@@ -9,13 +9,11 @@ import cv2
 import numpy as np
 
 from sar_detect.runtime.outcome import Searched
+from sar_detect.sources.palettes import is_near_common_palette
 
-THERMAL = "it is thermal, in which the colour models miss most people"
 NO_COLOUR = (
     "it has no natural colour, without which many people are missed; if it is thermal, give --sensor thermal"
 )
-_GREY = "it has no colour, so it may be thermal, and many people would be missed even if it is not"
-_PALETTE = "its colours look like a thermal palette, in which the colour models miss most people"
 
 # No colour camera has these sizes, as it may have the 640 x 480 or 320 x 240 of other thermal sensors.
 _SENSOR_SIZES = {(640, 512), (1280, 1024), (336, 256), (320, 256), (324, 256), (384, 288)}
@@ -41,7 +39,7 @@ def has_sensor_size(size_wh: tuple[int, int]) -> bool:
 
 
 def recognise_sensor(rgb: np.ndarray, path: Path | None = None, is_tagged: bool = False) -> Searched:
-    """By its tags, its name or the picture itself. What may be of either sensor is to be searched as "both"."""
+    """By its tags, its name or the picture itself. What may be of either sensor is searched as "both"."""
     if is_tagged or (path and has_thermal_name(path)):
         return "thermal"
     is_sensor_sized = has_sensor_size((rgb.shape[1], rgb.shape[0]))
@@ -52,7 +50,12 @@ def recognise_sensor(rgb: np.ndarray, path: Path | None = None, is_tagged: bool 
         if not is_sensor_sized:
             return "colour"
         lit = pixels
-    if not (_is_grey(lit) or _is_palette(lit)):
+    is_vivid = np.quantile(np.ptp(lit, axis=1) / lit.max(1).clip(1), 0.25) >= _LEAST_SATURATION
+    # A picture of little contrast has too short a piece of its palette to be told by shape.
+    is_painted = is_vivid and (
+        _is_palette(lit) or (may_be_thermal_size(rgb) and is_near_common_palette(lit[::8].copy()))
+    )
+    if not (is_painted or _is_grey(lit)):
         return "colour"
     is_hinted = path and _HINT_IN_NAME.search(path.stem) and may_be_thermal_size(rgb)
     return "thermal" if is_sensor_sized or is_hinted else "both"
@@ -61,23 +64,6 @@ def recognise_sensor(rgb: np.ndarray, path: Path | None = None, is_tagged: bool 
 def may_be_thermal_size(rgb: np.ndarray) -> bool:
     """No sensor on a drone has more pixels than HD, to which video links enlarge the smaller ones."""
     return max(rgb.shape) <= _LARGEST_PX
-
-
-def thermal_fault(rgb: np.ndarray, path: Path | None = None) -> str | None:
-    """`THERMAL` beyond fair doubt, another reason if it only may be, and None for natural colour."""
-    if path and has_thermal_name(path):
-        return THERMAL
-    # Single pixels, since an average of two colours of a palette is not on the palette.
-    pixels = cv2.resize(rgb, _SAMPLE_WH, interpolation=cv2.INTER_NEAREST).reshape(-1, 3)
-    lit = pixels[(pixels.max(1) > 16) & (pixels.min(1) < 240)]  # black and white are grey in any camera
-    if len(lit) < len(pixels) / 20:
-        return None
-    if np.quantile(pixels, 0.05) > _PALE:  # snow or cloud: a thermal camera spreads its levels down to black
-        return None
-    fault = _GREY if _is_grey(lit) else _PALETTE if _is_palette(lit) else None
-    height, width = rgb.shape[:2]
-    is_sized = (max(width, height), min(width, height)) in _SENSOR_SIZES
-    return THERMAL if fault and (is_sized or (path and _HINT_IN_NAME.search(path.stem))) else fault
 
 
 def _is_grey(pixels: np.ndarray) -> bool:
@@ -92,8 +78,6 @@ def _is_grey(pixels: np.ndarray) -> bool:
 
 def _is_palette(pixels: np.ndarray) -> bool:
     """A palette is a long, thin line through vivid colours. Light and shade spread real colours out."""
-    if np.quantile(np.ptp(pixels, axis=1) / pixels.max(1), 0.25) < _LEAST_SATURATION:
-        return False
     colours = pixels.astype(np.float32)
     cells = (pixels // 64) @ [16, 4, 1]  # within each of which the line is nearly straight
     off_line = []

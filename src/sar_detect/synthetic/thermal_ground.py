@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Iterable, Sequence
+
 import cv2
 import numpy as np
 
+from sar_detect.synthetic.figures import draw_walker
 from sar_detect.synthetic.noise import fractal_noise
+from sar_detect.synthetic.sprites import Sprite, paste
+
+_TILE_PX = 512
 
 
 def draw_thermal_ground(rng: np.random.Generator, side_px: int) -> np.ndarray:
@@ -31,6 +37,19 @@ def draw_thermal_ground(rng: np.random.Generator, side_px: int) -> np.ndarray:
     heat = cv2.GaussianBlur(heat, (0, 0), 0.6)
     low, high = np.quantile(heat[::4, ::4], (0.001, 0.999))
     return np.clip(30 + 180 * (heat - low) / (high - low), 0, 255).astype(np.uint8)
+
+
+def draw_thermal_scene(
+    rng: np.random.Generator, size_wh: tuple[int, int], people_xy: Iterable[Sequence[float]]
+) -> np.ndarray:
+    """An RGB picture, white hot, of cool ground with a warm walker at each place."""
+    width, height = size_wh
+    ground = np.pad(draw_thermal_ground(rng, _TILE_PX), [(0, height), (0, width)], "reflect")[:height, :width]
+    rgb = np.dstack([50 + ground // 4] * 3)
+    for x, y in people_xy:
+        walker = draw_walker(rng, rng.uniform(12, 20))
+        paste(rgb, Sprite(np.full_like(walker.rgb, 230), walker.alpha, np.zeros_like(walker.shadow)), x, y)
+    return cv2.GaussianBlur(rgb, (0, 0), 0.7)
 
 
 def _track(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:

@@ -8,8 +8,9 @@ from typing import Callable
 import torch
 from torch import Tensor
 
-# A box is a Gaussian whose two-sigma contour is its inscribed ellipse.
-SIGMA_PER_SIDE = 1 / 4
+# A box is a Gaussian whose deviations are its semi-axes. A narrower one is lost in the kernel, and a wrong
+# width then costs next to nothing.
+SIGMA_PER_SIDE = 1 / 2
 NWD_SCALE_PX = 12.8  # as Wang et al. (2021) set it
 _EPSILON = 1e-7
 

@@ -82,7 +82,7 @@ class ModelRecipe(Settings):
     epochs: PositiveInt = 20
     steps_per_epoch: PositiveInt = 250
     minutes: PositiveFloat | None = None  # run the schedule faster if that is what it takes to end in time
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
     learning_rate: PositiveFloat = 1e-3
     backbone_rate_share: Share = 1.0
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9

@@ -54,6 +54,7 @@ class CropSampler(torch.utils.data.Dataset):
     """`sampler[step]` is a whole batch. People are numbered through the photos in order."""
 
     surveyed_share = 0.7  # of the crops of ground, where another model's false alarms are known
+    crowd_power = -0.25  # a person's weight is the number in their photo to this power
 
     def __init__(
         self,
@@ -79,7 +80,8 @@ class CropSampler(torch.utils.data.Dataset):
         pixels = np.array([math.prod(photo.labels.size_wh) for photo in photos], float)
         # These powers keep one crowd, or one huge photo, from filling the batches.
         person_weights = (
-            np.repeat(np.maximum(counts, 1) ** -0.25, counts) * np.minimum(sizes_px(self.xyxy), 32) ** 0.5
+            np.repeat(np.maximum(counts, 1) ** self.crowd_power, counts)
+            * np.minimum(sizes_px(self.xyxy), 32) ** 0.5
         )
 
         def choice(weights: np.ndarray, owners: np.ndarray, pseudo: bool, plenty: int = 1) -> Choice | None:

@@ -31,8 +31,10 @@ def search_photos(
 ) -> list[Detections]:
     extra_px = None if smallest_px is None else (smallest_px, smallest_px)
     with Detector(models, backend="torch-cuda" if torch.cuda.is_available() else None, **options) as detector:
-        searches = detector.search_many(photos, lambda photo: Picture(photo.level(), extra_px))
-        return [s.detections for _, s in tqdm(searches, title, len(photos), leave=False, disable=None)]
+        searches = detector.search_many(
+            photos, lambda photo: Picture(photo.level(), extra_px, sensor=detector.first_sensor)
+        )
+        return [s.by_models for _, s in tqdm(searches, title, len(photos), leave=False, disable=None)]
 
 
 def survey_false_alarms(models: Sequence[Path], photos: Sequence[TrainingPhoto]) -> np.ndarray:

@@ -18,13 +18,21 @@ from sar_detect.training.crops import Crop, compressed, cut_crop
 from sar_detect.training.sampler import CropSampler, log_uniform
 from sar_detect.training.warm_people import WarmPerson, cut_out_people, draw_warm_person, posed
 
-ENLARGED_SHARE = 0.1  # of crops and pastes. The others are about the size at which people are usually seen
-USUAL_SCALES, ENLARGED_SCALES = (0.65, 1.35), (1.35, 3.0)
-WORN_SHARE = 0.4  # of crops of real people, which get a poor camera. Crops with pastes nearly all do
+ENLARGED_SHARE = 0.08  # of crops and pastes. The others are about the size at which people are usually seen
+USUAL_SCALES, ENLARGED_SCALES = (0.7, 1.35), (1.35, 3.2)
+STAGED_SHARE = 0.12  # of bare crops of real thermal pictures, which may get pastes. All other ground may
+OVERLAID_SHARE = 0.06
+REDUCED_SHARE, REDUCED_SCALES = (
+    0.1,
+    (0.35, 0.65),
+)  # of crops of ground, in which a car is as small as a person
+WORN_SHARE = 0.3  # of crops of real people, which get a poor camera. Crops with pastes nearly all do
 GROUP_SHARE = 0.35  # of pastes, which stand close to the one before
 
 
 class ThermalSampler(CropSampler):
+    crowd_power = -0.6  # the lone people are the ones on difficult ground
+
     @cached_property
     def _pasted(self) -> tuple[list[WarmPerson], list[WarmPerson]]:
         """Cut-outs and drawn people."""
@@ -34,18 +42,28 @@ class ThermalSampler(CropSampler):
         count = min(paste.capacity, self.recipe.epochs * self.recipe.steps_per_epoch)
         return cut_outs, [draw_warm_person(rng) for _ in range(count)]
 
+    @cached_property
+    def _thermal_sources(self) -> set[str]:
+        return {photo.labels.source for photo in self.photos if len(photo.labels.xyxy)}
+
     def __getitem__(self, step: int) -> Batch:
         rng, paste = np.random.default_rng([*self.seed, step]), self.recipe.paste
         crops = []
         for _ in range(self.recipe.batch):
             photo_id, crop, is_upright = self._next_crop(rng)
             heat = _as_heat(rng, crop.rgb)
-            is_bare = not len(crop.xyxy) + len(crop.ignore_xyxy)
-            if paste and is_bare:
+            is_stage = paste and not len(crop.xyxy) + len(crop.ignore_xyxy)
+            # Most real ground is treated just as real people are, lest the treatment give them away.
+            if self.photos[photo_id].labels.source in self._thermal_sources:
+                is_stage = is_stage and rng.random() < STAGED_SHARE
+            if paste and is_stage:
                 heat = _calmed(rng, heat)
                 if rng.random() < paste.share:
                     self._paste(rng, crop, heat, is_upright)
-            is_worn = paste is not None and rng.random() < (0.85 if is_bare else WORN_SHARE)
+                if rng.random() < OVERLAID_SHARE:
+                    _overlay(rng, heat, crop.xyxy)
+                    crop.has_pasted_ground = True
+            is_worn = paste is not None and rng.random() < (0.85 if is_stage else WORN_SHARE)
             crop.rgb = heat_planes(_through_camera(rng, heat, is_worn))
             crops.append((photo_id, crop))
         return self._collate(crops)
@@ -59,6 +77,8 @@ class ThermalSampler(CropSampler):
         else:
             photo_id, *place, _ = self._ground_place(rng, is_pseudo)
             xy = np.array(place)
+            if rng.random() < REDUCED_SHARE:
+                scale = log_uniform(rng, *REDUCED_SCALES)
         side_px, photo = self.recipe.cut_px, self.photos[photo_id]
         # Wholly inside the photo, since a border would count as clutter.
         reach = 0.56 * side_px / scale
@@ -73,7 +93,7 @@ class ThermalSampler(CropSampler):
         """The people of one crop are alike in size and warmth, as they would be in one picture."""
         paste, (cut_outs, drawn), (low, high) = self.recipe.paste, self._pasted, self.recipe.person_px
         assert paste
-        sizes_px = (high / 2, high) if rng.random() < ENLARGED_SHARE else (1.1 * low, high / 2)
+        sizes_px = (high / 2.5, high) if rng.random() < ENLARGED_SHARE else (1.25 * low, high / 2.5)
         size_px = paste.scale * log_uniform(rng, *sizes_px)
         clutter = float(np.abs(heat - cv2.blur(heat, (21, 21))).mean()) + 2
         contrast = min(clutter * log_uniform(rng, 5, 30) * max(1, 12 / size_px), 190)
@@ -112,6 +132,24 @@ def _calmed(rng: np.random.Generator, heat: np.ndarray) -> np.ndarray:
     mean, deviation = (value.item() for value in cv2.meanStdDev(heat))
     gain = min(log_uniform(rng, 5, 40) / (deviation + 1e-3), 2.0) * (-1 if rng.random() < 0.3 else 1)
     return (heat - np.float32(mean)) * np.float32(gain) + np.float32(rng.uniform(45, 150))
+
+
+def _overlay(rng: np.random.Generator, heat: np.ndarray, people_xyxy: np.ndarray) -> None:
+    """What video links and screen recorders add: lettering, a cross-hair or a border. It hides nobody."""
+    cover, (x, y) = np.zeros(heat.shape, np.uint8), rng.integers(len(heat), size=2).tolist()
+    kind, arm = rng.random(), int(rng.integers(4, 30))
+    if kind < 0.55:
+        text = "".join(rng.choice(list("0123456789.:-% ALTSPDHNEWmftxi"), rng.integers(1, 10)))
+        font, size = int(rng.integers(3)), rng.uniform(0.3, 0.8)
+        cv2.putText(cover, text, (x - arm, y), font, size, (255,), int(rng.integers(1, 3)), cv2.LINE_AA)
+    elif kind < 0.75:
+        marker = int(rng.choice([cv2.MARKER_CROSS, cv2.MARKER_SQUARE, cv2.MARKER_TRIANGLE_UP]))
+        cv2.drawMarker(cover, (x, y), (255,), marker, 2 * arm, int(rng.integers(1, 3)))
+    else:
+        np.rot90(cover, int(rng.integers(4)))[:arm] = 255
+    for x1, y1, x2, y2 in people_xyxy.astype(int).tolist():
+        cover[y1:y2, x1:x2] = 0
+    heat += cover / np.float32(255) * (np.float32(rng.choice([0, 114, 255, 255])) - heat)
 
 
 def _through_camera(rng: np.random.Generator, heat: np.ndarray, is_worn: bool) -> np.ndarray:

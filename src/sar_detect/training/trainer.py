@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Iterable
 
 import numpy as np
+import timm.optim
 import torch
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 from torch.utils.data import DataLoader
@@ -231,6 +232,8 @@ def _make_optimizer(network: Network, recipe: ModelRecipe) -> torch.optim.Optimi
         }
         for (in_backbone, decays), parameters in members.items()
     ]
+    if recipe.optimizer == "muon":  # it takes a small network further from scratch, in the same time
+        return timm.optim.Muon(groups, momentum=recipe.momentum, nesterov=True)
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=recipe.momentum > 0)
     return torch.optim.AdamW(groups, betas=(recipe.momentum, 0.99), fused=True)

@@ -22,7 +22,7 @@ _MOST_A_PHOTO = 3  # so that one crowd does not fill the library
 
 
 class WarmPerson(NamedTuple):
-    """`layers` is (H, W, 2) float32: cover, and warmth times cover, from 0 to about 1. Its edge is the box."""
+    """`layers` is (H, W, 2) float32: cover, and warmth times cover, up to about 1. Its edge is the box."""
 
     layers: np.ndarray
     is_drawn: bool
@@ -66,7 +66,7 @@ def draw_warm_person(rng: np.random.Generator) -> WarmPerson:
         a[y : y + height, x : x + width] / np.float32(255) for a in (sprite.alpha, sprite.rgb[..., 0])
     )
     warmth = 1 - rng.uniform(0, 0.7) * (1 - shade / max(shade.max(), 0.1))
-    margin = round(DRAWN_PX * rng.uniform(0.08, 0.15))  # labels of thermal pictures leave this much
+    margin = round(DRAWN_PX * rng.uniform(0.1, 0.18))  # labels of thermal pictures leave this much
     layers = np.pad(np.dstack([cover, warmth * cover]), [(margin, margin), (margin, margin), (0, 0)])
     return WarmPerson(layers.astype(np.float32), is_drawn=True)
 

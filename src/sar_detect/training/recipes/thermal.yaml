@@ -10,18 +10,21 @@ hold_out:  # whole flights, and so every clip of each
   - 20210121-night-80m
 drawn_ground: {thermal: 400}
 sources:
-  HIT-UAV: {weight: 0.3, upright: 0.8}
-  survey: {weight: 0.25, upright: 0.65}
-  seneca: {weight: 0.05, upright: 0.65}  # many photos of a few fields
-  drawn: {weight: 0.4, upright: 0.75}
+  HIT-UAV: {weight: 0.42, upright: 0.85}
+  20201217-night-60m: {weight: 0.06, upright: 0.85}  # half of all the people, on one running track
+  survey: {weight: 0.19, upright: 0.65}
+  seneca: {weight: 0.03, upright: 0.65}  # many photos of a few fields
+  drawn: {weight: 0.33, upright: 0.75}
 models:
-  thermal:
+  first: &first  # small crops show it more people and false alarms in the time
     sensor: thermal
-    architecture: {backbone: small, widths: [16, 32, 64, 64]}
-    person_px: [6, 48]
-    crop_px: 96
-    batch: 16
-    epochs: 10
-    steps_per_epoch: 1000
-    learning_rate: 0.004
-    paste: {share: 0.6, count: 4, drawn_share: 0.55}
+    architecture: {backbone: small, widths: [16, 48, 80, 80]}
+    person_px: [6, 64]
+    crop_px: 64
+    batch: 64
+    optimizer: muon
+    epochs: 24
+    steps_per_epoch: 500
+    learning_rate: 0.003
+    box_loss: {mmd: 3, ciou: 2}
+    paste: {share: 0.55, count: 3, drawn_share: 0.55}
