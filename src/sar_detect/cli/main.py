@@ -12,6 +12,7 @@ from typing import Mapping, Sequence
 from sar_detect.errors import SarError, UsageError
 
 DETECT_COMMANDS = {
+    "app": "search a card and check the finds, all in a browser",
     "demo": "search a synthetic flight, start to finish",
     "run": "search photos and recorded video",
     "stream": "search live video, and alert the ground",
@@ -33,6 +34,11 @@ _EXTRAS = {"export": "export", "fit": "train", "masks": "masks"}  # by the comma
 
 def sar_detect(argv: Sequence[str] | None = None) -> int:
     return _dispatch("sar-detect", "Find lost people in drone photos and video.", DETECT_COMMANDS, argv)
+
+
+def sar_detect_app() -> int:
+    """For a desktop shortcut, which opens no console."""
+    return sar_detect(["app", *sys.argv[1:]])
 
 
 def sar_train(argv: Sequence[str] | None = None) -> int:

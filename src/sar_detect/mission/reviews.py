@@ -53,6 +53,10 @@ class Review(NamedTuple):
         others = tuple(each for each in self.opinions if each.by != opinion.by)
         return self._replace(opinions=(*others, opinion) if opinion.verdict or opinion.note else others)
 
+    def renamed(self, old: str, new: str) -> Review:
+        opinions = (each._replace(by=new) if each.by == old else each for each in self.opinions)
+        return self._replace(opinions=tuple(opinions))
+
 
 def verdict_of(members: Sequence[Observation]) -> Label | None:
     """The most hopeful counts, so a rejected find reopens when it is seen again."""

@@ -9,10 +9,12 @@ from typing import Any
 
 from sar_detect.mission.finds import Find, FindKey
 from sar_detect.mission.mission import Mission
+from sar_detect.review.learning import Learner
 from sar_detect.store.pictures import can_be_shown
-from sar_detect.store.records import FrameRecord, GapRecord, PictureRecord, Record
+from sar_detect.store.records import FrameRecord, GapRecord, PictureRecord, Record, WindowRecord
 
 _FIRST_PART, _LATER_PARTS = 300, 3000  # finds and photos in one answer
+_MOST_ORDERED = 300  # each verdict brings a new order, so nobody gets to its end
 
 
 class Listing:
@@ -34,7 +36,7 @@ class Listing:
             self._catch_up()
             return cursor == f"{self._epoch}-{len(self._log)}"
 
-    def since(self, cursor: str) -> dict[str, Any]:
+    def since(self, cursor: str, min_score: float) -> dict[str, Any]:
         """With a cursor that is not from this log, the page must start afresh."""
         self._catch_up()
         epoch, _, count = cursor.partition("-")
@@ -47,6 +49,11 @@ class Listing:
                 photos[key[0]] = mission.records.get(key[0])
             else:
                 finds[key] = mission.catalogue.finds.get(key)
+        if start <= self._learnt < start + len(part):  # in step with the first page, which it barely delays
+            gone = [key for key, find in finds.items() if not find]
+            self.learner.take([find for find in finds.values() if find], gone)
+            self._learnt = start + len(part)
+        is_whole = start + len(part) == len(self._log)
         listed = [_find_for_page(find) for find in finds.values() if find]
         needed = {each["photo"] for find in listed for each in find["sightings"]}
         needed = needed - self._first_photos if start >= self._photos_end else needed
@@ -56,10 +63,11 @@ class Listing:
             "name": mission.name,
             "cursor": f"{self._epoch}-{start + len(part)}",
             "afresh": is_afresh,
-            "more": start + len(part) < len(self._log),
+            "more": not is_whole,
+            "order": self.learner.order(min_score, _MOST_ORDERED) if is_whole else [],
             "min_score": mission.runs.min_score,
             "warnings": mission.warnings,
-            "can_undo": mission.verdicts.last is not None,
+            "host": mission.verdicts.host,
             "pictures": len(mission.records),
             "searched": sum(count for (_, status), count in mission.counts.items() if status == "searched"),
             "finds": listed,
@@ -70,7 +78,9 @@ class Listing:
 
     def _open(self, mission: Mission) -> None:
         self.mission, self._epoch = mission, secrets.token_hex(4)
+        self.learner, self._learnt = Learner(), 0  # so much of the log
         mission.take_changes()
+        mission.verdicts.changed_looks.clear()
         self._order = {key: place for place, key in enumerate(mission.records)}
         finds: list[FindKey | tuple[str]] = [
             find.key for find in mission.finds()
@@ -79,7 +89,7 @@ class Listing:
         self._log = [*finds[:_FIRST_PART], *photos, *finds[_FIRST_PART:]]
         self._photos_end = min(len(finds), _FIRST_PART) + len(photos)
         self._first_photos = {key for (key,) in photos}
-        self._warnings = mission.warnings
+        self._heading = mission.warnings, mission.verdicts.host
 
     def _catch_up(self) -> None:
         if has_news := self.mission.has_news:
@@ -87,22 +97,28 @@ class Listing:
         records, finds = self.mission.take_changes()
         for key in records:
             self._order.setdefault(key, len(self._order))
-        self._log += [*finds, *((key,) for key in records)]
-        if (has_news or finds) and self._warnings != self.mission.warnings:
-            self._warnings = self.mission.warnings
+        looks = self.mission.verdicts.changed_looks
+        self._log += [*finds, *((key,) for key in (*records, *looks))]
+        looks.clear()
+        if not (has_news or finds or self._heading[1] != self.mission.verdicts.host):
+            return  # the warnings take a pass over all the files that are waiting
+        if self._heading != (heading := (self.mission.warnings, self.mission.verdicts.host)):
+            self._heading = heading
             self._log.append(0)  # no find has this number; it only moves the cursor on
 
     def _photo_for_page(self, record: Record) -> dict[str, Any]:
-        name = record.source.replace("\\", "/").rpartition("/")[2]
         picture = record if isinstance(record, PictureRecord) else None
-        lat, lon = (picture and picture.aircraft and picture.aircraft.fix) or (None, None)
+        lat, lon = (picture and picture.place) or (None, None)
+        part = f"at {record.time_s:.1f} s" if isinstance(record, (FrameRecord, GapRecord)) else ""
         return {
             "key": record.key,
             "order": self._order[record.key],
             "source": record.source,
-            "name": f"{name} at {record.time_s:.1f} s"
-            if isinstance(record, (FrameRecord, GapRecord))
-            else name,
+            "part": record.part if isinstance(record, WindowRecord) else part,
+            "is_window": isinstance(record, WindowRecord),
+            "sensor": picture and picture.sensor,
+            "has_twins": bool(picture and picture.twins),
+            "looked": self.mission.verdicts.looked.get(record.key, ()),
             "status": record.status,
             "reason": record.reason,
             "can_be_shown": can_be_shown(record),
@@ -138,8 +154,14 @@ def _find_for_page(find: Find) -> dict[str, Any]:
             sightings[-1].update({"judged": True} if each.is_judged else {})
     place = find.shown[1]
     # There can be a hundred thousand, so what is seldom set is left out.
-    seldom = {"also": find.also, "is_weak": find.is_weak, "verdict": find.verdict, "note": find.note}
+    seldom: dict[str, Any] = {"also": find.also, "is_weak": find.is_weak, "verdict": find.verdict}
     seldom.update(on_terrain=place.on_terrain, no_position=place.no_position)
+    if (title := find.title) != "possible person":
+        seldom.update(
+            title=title.replace("possible person, ", ""), is_clue=find.is_clue, colours=find.colours
+        )
+    if opinions := find.opinions:
+        seldom.update(opinions=[each[:3] for each in opinions], is_disputed=find.is_disputed)
     return {
         "key": find.key,
         "number": find.number,

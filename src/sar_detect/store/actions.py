@@ -2,7 +2,7 @@
 
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import List, Optional
+from typing import List, Literal, Optional
 
 from filelock import FileLock
 from msgspec import field
@@ -25,13 +25,18 @@ class Action(Line, kw_only=True):
     join: bool = False  # they are what `find` is
     find: Optional[int] = None  # the number that they have from now on
     undo: bool = False
-    by: str = ""  # the reviewer's name
+    by: str = ""  # the reviewer's name; without it, the host's
+    id: str = ""  # lines that share one are undone together
+    of: str = ""  # the id of what is undone
+    only: Optional[Literal["verdict", "note"]] = None  # the other stays as it was
+    looked: Optional[bool] = None  # whether `record` has been looked through
+    host: bool = False  # `by` is the reviewer at the folder's computer from now on
 
 
-def append_action(folder: Path, action: Action) -> None:
-    """It is on the disk when this returns. Hold `reviewers_lock`."""
+def append_action(folder: Path, action: Action, durable: bool = True) -> None:
+    """A durable one is on the disk when this returns. Hold `reviewers_lock`."""
     at = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    append_to_journal(folder / VERDICTS_FILE, action, at=at)
+    append_to_journal(folder / VERDICTS_FILE, action, durable, at=at)
 
 
 def reviewers_lock(folder: Path) -> FileLock:

@@ -1,46 +1,30 @@
-// The server's routes. Reads of the mission and all writes take turns, so that none overtakes another.
+// The server's routes. Their addresses are relative, since `app` serves each search under one of its own.
 
-let turn = Promise.resolve();
-let writesWaiting = 0;
+const GIVE_UP_MS = 60_000; // a connection that the Wi-Fi has dropped may never fail by itself
+const headers = {};
 
-async function request(path, options) {
-  const response = await fetch(path, options).catch(() => {
-    throw new Error("sar-detect review has stopped. Start it again.");
+// An error with no `status` means that nothing answered.
+async function request(path, options = {}) {
+  const response = await fetch(path, { ...options, headers: { ...headers, ...options.headers } }).catch(() => {
+    throw new Error("sar-detect is not answering.");
   });
-  if (!response.ok) throw new Error(await response.text());
+  if (!response.ok) throw Object.assign(new Error(await response.text()), { status: response.status });
   return response;
 }
 
-const get = async (path, query) =>
-  (await request(query ? `${path}?${new URLSearchParams(query)}` : path)).json();
+const withQuery = (path, query) => (query ? `${path}?${new URLSearchParams(query)}` : path);
+const inTime = () => ({ signal: AbortSignal.timeout(GIVE_UP_MS) });
 
-function inTurn(task) {
-  const result = turn.then(task);
-  turn = result.catch(() => {});
-  return result;
+export const get = async (path, query) => (await request(withQuery(path, query), inTime())).json();
+
+export async function post(path, body = {}) {
+  const content = { headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  return (await request(path, { method: "POST", ...content, ...inTime() })).json();
 }
 
-function post(path, body) {
-  const options = {
-    method: "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify(body),
-  };
-  writesWaiting += 1;
-  return inTurn(async () => (await request(path, options)).json()).finally(() => (writesWaiting -= 1));
-}
-
-export const isSaving = () => writesWaiting > 0;
-// `query()` is asked, and `take(changes)` is called, in turn too: each answer follows on from the one before.
-export const getChanges = (query, take) => inTurn(async () => take(await get("api/mission", query())));
-export const waitForNews = async (since) => (await get("api/wait", { since })).has_news;
-export const getMap = () => get("api/map");
-export const getCoordinates = (lat, lon) => get("api/coordinates", { lat, lon });
-export const getPhoto = async (key) => (await request(`photo?${new URLSearchParams({ key })}`)).blob();
-export const getExport = (path, min_score) => inTurn(() => request(`${path}?min_score=${min_score}`));
-export const cropUrl = (sighting) => `crop?${new URLSearchParams({ id: sighting.id })}`;
-export const postVerdict = (sightings, verdict, note) => post("api/verdict", { sightings, verdict, note });
-export const postSplit = (sighting) => post("api/split", { sighting });
-export const postJoin = (sighting, number) => post("api/join", { sighting, number });
-export const postMark = (record, box) => post("api/mark", { record, box });
-export const postUndo = () => post("api/undo", {});
+// The server then refuses this page if it is started again on another search.
+export const keepTo = (id) => (headers.Search = id);
+export const getPhoto = async (key) => (await request(withQuery("photo", { key }))).blob();
+export const getExport = (path, min_score) => request(withQuery(path, { min_score }));
+export const twinUrl = (sighting, key) => withQuery("twin", { id: sighting.id, key });
+export const cropUrl = (sighting) => withQuery("crop", { id: sighting.id });

@@ -3,14 +3,17 @@
 import { getExport } from "./api.js";
 import { $, element } from "./dom.js";
 import { state } from "./state.js";
+import { allSaved } from "./sync.js";
 
 const tell = (notes) => $("#export-notes").replaceChildren(...notes.map((note) => element("li", {}, note)));
 
 async function download(event) {
   event.preventDefault();
+  const { pathname } = event.currentTarget;
   tell(["Writing…"]);
   try {
-    const response = await getExport(event.currentTarget.pathname, state.threshold);
+    if (!(await allSaved())) throw new Error("it would lack your changes that are not saved yet.");
+    const response = await getExport(pathname, state.threshold);
     const name = response.headers.get("File-Name");
     const href = URL.createObjectURL(await response.blob());
     element("a", { href, download: name }).click();

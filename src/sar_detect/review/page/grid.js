@@ -8,11 +8,15 @@ export class Grid {
   #cells = new Map();
 
   // `signature(item)` is a string that changes whenever `build(item)` would build something else.
-  constructor(box, { leastWidth, heightFor, build, signature, onSelect }) {
-    Object.assign(this, { box, leastWidth, heightFor, build, signature, onSelect });
+  // Give it `onSelect(item)`.
+  constructor(box, { leastWidth, heightFor, build, signature }) {
+    Object.assign(this, { box, leastWidth, heightFor, build, signature });
     this.sheet = box.appendChild(element("div", {}));
     box.onscroll = () => this.#draw();
-    new ResizeObserver(() => this.#draw()).observe(box);
+    new ResizeObserver(() => {
+      this.#draw();
+      this.revealSelected();
+    }).observe(box);
   }
 
   get columns() {
@@ -25,6 +29,12 @@ export class Grid {
     return [width, this.heightFor(width)];
   }
 
+  // How many items reach down to the bottom of the screen.
+  get inSight() {
+    if (!this.sheet.clientWidth) return 0;
+    return Math.ceil((this.box.scrollTop + this.box.clientHeight) / this.#cellSize[1]) * this.columns;
+  }
+
   show(items, selected) {
     this.#items = items;
     this.#selected = selected;
@@ -32,6 +42,7 @@ export class Grid {
   }
 
   revealSelected() {
+    if (!this.#selected || !this.sheet.clientWidth) return;
     const height = this.#cellSize[1];
     const top = Math.floor(this.#items.indexOf(this.#selected) / this.columns) * height;
     const { scrollTop, clientHeight } = this.box;
@@ -44,7 +55,7 @@ export class Grid {
     const [width, height] = this.#cellSize;
     this.sheet.style.height = `${Math.ceil(this.#items.length / columns) * height}px`;
     const first = Math.floor(this.box.scrollTop / height) * columns;
-    const end = (Math.ceil((this.box.scrollTop + this.box.clientHeight) / height) + 1) * columns;
+    const end = this.inSight + columns;
     const cells = new Map();
     this.#items.slice(first, end).forEach((item, offset) => {
       const signature = this.signature(item);

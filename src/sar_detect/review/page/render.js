@@ -1,153 +1,138 @@
 // Draws the whole page from the state.
 
-import { cropUrl } from "./api.js";
+import { setTrouble } from "./alarm.js";
+import { get } from "./api.js";
+import { card, cardSignature, row, rowSignature } from "./cards.js";
 import { showFind } from "./detail.js";
-import { $, count, element } from "./dom.js";
+import { $, count, element, show } from "./dom.js";
 import { Grid } from "./grid.js";
 import { GroundMap } from "./map.js";
-import {
-  FIND_FILTERS,
-  PHOTO_FILTERS,
-  boxesOn,
-  findsIn,
-  firstToSee,
-  nameOf,
-  needsReview,
-  observationsShown,
-  photosIn,
-  state,
-} from "./state.js";
+import { mission } from "./mission.js";
+import { standing } from "./outbox.js";
+import * as place from "./selection.js";
+import { FIND_FILTERS, PHOTO_FILTERS, boxesOn, findsIn, photosIn, state } from "./state.js";
 import { Viewer } from "./viewer.js";
+import { nameOf, photoName } from "./words.js";
 
-const selectFind = (find) => change({ sighting: firstToSee(find) });
+const SELDOM_USED = ["disputed", "colour"]; // filters that show only when they hold something
 
 export const findGrid = new Grid($("#finds"), {
-  leastWidth: (width) => (width < 440 ? 120 : 156),
+  leastWidth: (width) => (width < 440 ? 104 : 156),
   heightFor: (width) => width + 27,
   build: card,
-  signature: (find) => [observationsShown(find).map(([{ id }]) => id), standing(find), find.key, find.score, find.note].join(),
-  onSelect: selectFind,
+  signature: cardSignature,
 });
 export const photoGrid = new Grid($("#photos"), {
   leastWidth: () => 280,
   heightFor: () => 48,
-  build: (photo) =>
-    element(
-      "div",
-      { class: `row ${photo.status}`, title: `${photo.source}\n${describe(photo)}` },
-      element("span", {}, photo.name),
-      element("span", {}, describe(photo)),
-    ),
-  signature: (photo) => [photo.key, describe(photo)].join(),
-  onSelect: (photo) => change({ photo }),
+  build: row,
+  signature: rowSignature,
 });
-export const map = new GroundMap({ onSelect: selectFind });
-export const viewer = new Viewer({
-  onSelect: (sighting) => change({ sighting, view: "finds", findFilter: "all" }),
-});
+export const map = new GroundMap({ onSelect: (find) => findGrid.onSelect(find) });
+export const viewer = new Viewer();
+Object.assign(place.inSight, { finds: () => findGrid.inSight, photos: () => photoGrid.inSight });
 
-// A change that the reviewer made, as opposed to news from the server, also scrolls to the selection.
-export function change(changes) {
-  if (!state.mission) return;
-  Object.assign(state, changes);
-  render();
-  (state.view === "photos" ? photoGrid : findGrid).revealSelected();
-}
+export const onRender = []; // for parts that give commands too, and so cannot be imported here
+
+let outages = 0;
+let mapCursor;
+let mapDue = 0;
+
+export const revealSelection = () => (state.view === "photos" ? photoGrid : findGrid).revealSelected();
 
 export function render() {
+  if (!mission.id) return;
   document.body.dataset.view = state.view;
+  place.lineUp();
   renderHeader();
   if (state.view === "photos") renderPhotos();
   else renderFinds();
+  showFind(place.selected(), viewer.onSelect);
+  for (const draw of onRender) draw();
+  if (outages !== state.outages) viewer.retry();
+  outages = state.outages;
+  place.remember();
 }
 
 function renderHeader() {
-  const { name, pictures, searched, can_undo, warnings, more } = state.mission;
+  const { name, pictures, searched, warnings, more, is_guest, is_in_app, id } = mission;
+  const { others = [], can_undo, is_shared } = state.team ?? {};
   document.title = `${name} · sar-detect review`;
   $("#name").textContent = name;
+  Object.assign($("#back"), { hidden: !is_in_app, href: `../../#${id}` });
   for (const button of $("#views").children)
     button.setAttribute("aria-pressed", button.dataset.view === state.view);
   $("#searched").textContent =
     `${searched.toLocaleString("en")} of ${count(pictures, "picture")} searched${more ? "; still loading…" : ""}`;
   const faulty = photosIn("faulty").length;
-  Object.assign($("#unsearched"), { textContent: `${faulty} not fully searched`, hidden: !faulty });
-  Object.assign($("#unfinished"), { textContent: warnings.join(" "), hidden: !warnings.length });
+  show("#unsearched", faulty && `${faulty} not fully searched`);
+  show("#unfinished", warnings.join(" "));
   $("#threshold").value = state.threshold;
   $("#threshold-value").value = state.threshold.toFixed(2);
-  $("#undo").disabled = !can_undo;
+  $("#undo").disabled = !can_undo && !standing().length;
+  Object.assign($("#share"), { hidden: is_guest, textContent: is_shared ? "Shared" : "Share" });
+  $("#share").setAttribute("aria-pressed", Boolean(is_shared));
+  show("#me", (is_guest || is_shared || state.me !== "Host") && state.me && state.me + (others.length ? ` +${others.length}` : ""));
+  $("#me").title = others.length ? `Also reviewing: ${others.join(", ")}` : "Change the name";
 }
 
 function renderFinds() {
-  const finds = findsIn(state.findFilter);
-  if (!finds.includes(state.sighting?.find)) state.sighting = firstToSee(finds[0]);
-  const { sighting } = state;
+  const finds = place.findLineup.items;
+  const sighting = place.selectedInFinds();
   const find = sighting?.find;
-  renderFilters($("#find-filters"), "findFilter", FIND_FILTERS, findsIn);
-  if (state.view === "map") map.show(state.mission.photos, finds, find);
+  renderFilters($("#find-filters"), state.findFilter, FIND_FILTERS, findsIn);
+  if (state.view === "map") renderMap(find);
   else findGrid.show(finds, find);
   const lower = state.threshold > 0 ? "lower the threshold for weaker candidates, and " : "";
-  renderNothing(
-    finds,
-    `No finds here. That does not mean that nobody is there: ${lower}look through the photos.`,
-  );
+  const advice = `No finds here. That does not mean that nobody is there: ${lower}look through the photos.`;
+  show("#nothing", !finds.length && (mission.pictures ? advice : "Nothing has been searched yet."));
   renderSource(sighting?.photo, find ? `${nameOf(find)}${alsoCalled(find)} · ` : "");
-  const next = finds[finds.indexOf(find) + 1];
-  viewer.show(sighting?.photo, sighting, boxesOn(sighting?.photo), firstToSee(next)?.photo);
-  showFind(find, sighting, (each) => change({ sighting: each }));
+  viewer.show(sighting?.photo, sighting, boxesOn(sighting?.photo), { next: place.upNext(), staysPut: false });
+}
+
+// The ground is fetched for a tenth of the time at most, since a large search takes seconds to outline.
+async function renderMap(find) {
+  map.show(mission.photos, findsIn(state.findFilter), find);
+  if (mapCursor === mission.cursor || mapDue === Infinity) return;
+  const wait = mapDue - performance.now();
+  mapDue = Infinity;
+  if (wait > 0) await new Promise((resolve) => setTimeout(resolve, wait));
+  const [start, cursor] = [performance.now(), mission.cursor];
+  try {
+    map.setGround(await get("api/map"));
+    mapCursor = cursor;
+    setTrouble("map");
+  } catch (error) {
+    setTrouble("map", error.message);
+  }
+  mapDue = start + 10 * (performance.now() - start);
+  if (mapCursor === cursor && cursor !== mission.cursor) render();
 }
 
 function renderPhotos() {
-  const photos = photosIn(state.photoFilter);
-  if (!photos.includes(state.photo)) state.photo = photos[0];
-  const { photo } = state;
-  const index = photos.indexOf(photo);
-  renderFilters($("#photo-filters"), "photoFilter", PHOTO_FILTERS, photosIn);
+  const photos = place.photoLineup.items;
+  const [photo, box] = [place.selectedPhoto(), place.selected()];
+  renderFilters($("#photo-filters"), state.photoFilter, PHOTO_FILTERS, photosIn);
   photoGrid.show(photos, photo);
-  renderNothing(photos, "No photos of this kind.");
-  renderSource(photo, photo ? `${index + 1} of ${photos.length} · ` : "");
-  viewer.show(photo, undefined, boxesOn(photo), photos[index + 1]);
+  show("#nothing", !photos.length && "No photos of this kind.");
+  const prefix = box ? nameOf(box.find) : `${photos.indexOf(photo) + 1} of ${photos.length}`;
+  renderSource(photo, photo ? `${prefix} · ` : "");
+  $("#looked").setAttribute("aria-pressed", Boolean(photo?.looked.includes(state.me)));
+  viewer.show(photo, box, boxesOn(photo), { next: place.upNext(), staysPut: true });
 }
 
-function renderFilters(bar, setting, names, itemsIn) {
+function renderFilters(bar, chosen, names, itemsIn) {
   Object.entries(names).forEach(([filter, name], index) => {
-    const attributes = { "data-verdict": filter, onclick: () => change({ [setting]: filter }) };
     const button =
-      bar.children[index] ?? bar.appendChild(element("button", attributes, name, element("b", {})));
-    button.setAttribute("aria-pressed", filter === state[setting]);
+      bar.children[index] ?? bar.appendChild(element("button", { "data-verdict": filter }, name, element("b", {})));
+    button.setAttribute("aria-pressed", filter === chosen);
+    button.hidden = SELDOM_USED.includes(filter) && filter !== chosen && !itemsIn(filter).length;
     button.lastChild.textContent = itemsIn(filter).length.toLocaleString("en");
   });
 }
 
-function renderNothing(items, text) {
-  Object.assign($("#nothing"), { textContent: text, hidden: items.length > 0 });
-}
-
 function renderSource(photo, prefix) {
-  Object.assign($("#source"), { textContent: prefix + (photo?.name ?? ""), title: photo?.source ?? "" });
+  Object.assign($("#source"), { textContent: prefix + (photo ? photoName(photo) : ""), title: photo?.source ?? "" });
 }
 
 const alsoCalled = ({ also }) => (also ? ` (also #${also.join(", #")})` : "");
-
-function standing(find) {
-  if (find.verdict !== "unreviewed") return FIND_FILTERS[find.verdict] + (needsReview(find) ? " + new" : "");
-  return find.seen > 1 ? `seen ${find.seen}×` : "";
-}
-
-function card(find) {
-  const caption = element(
-    "p",
-    {},
-    element("b", {}, nameOf(find)),
-    element("span", {}, find.score.toFixed(2)),
-    element("span", {}, (find.note && "✎ ") + standing(find)),
-  );
-  const crops = observationsShown(find).map(([best]) => element("img", { src: cropUrl(best), alt: "No picture" }));
-  const picture = element("figure", {}, ...crops.map((crop) => element("span", {}, crop)));
-  const attributes = { class: "card", "data-verdict": find.verdict, title: find.note };
-  return element("div", attributes, element("div", {}, picture, caption));
-}
-
-function describe(photo) {
-  if (photo.status === "skipped") return `Left out: ${photo.reason}`;
-  return photo.fault ?? count(boxesOn(photo).length, "find");
-}

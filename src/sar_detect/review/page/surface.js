@@ -1,35 +1,30 @@
 // A canvas that pans and zooms. Subclasses give `paint(context)`, and may give `clicked(point)`.
 
-const CLICK_SLOP_PX = 4;
+const CLICK_SLOP_PX = { mouse: 4, pen: 8, touch: 10 };
+
+const distance = (a, b) => Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY);
+const middle = (a, b) => ({ clientX: (a.clientX + b.clientX) / 2, clientY: (a.clientY + b.clientY) / 2 });
 
 export class Surface {
   centre = [0, 0];
   scale = 1; // screen pixels for each unit of the subclass's own coordinates
   #framed; // what to keep in view as the window changes, until the user pans or zooms
   #frameRequest;
+  #mostScale;
+  #pointers = new Map(); // the latest event of each that is down
+  #drag; // of a lone pointer: none once a second has joined it, so that a pinch neither clicks nor draws
 
   constructor(canvas, mostScale) {
-    this.canvas = canvas;
+    [this.canvas, this.#mostScale] = [canvas, mostScale];
     new ResizeObserver(() => (this.#framed ? this.frame(this.#framed) : this.redraw())).observe(canvas);
     canvas.onwheel = (event) => {
       event.preventDefault();
-      const before = this.pointAt(event);
       const steps = event.deltaMode ? event.deltaY * 30 : event.deltaY;
-      this.scale = Math.min(Math.max(this.scale * Math.exp(-steps / 400), 1e-4), mostScale);
-      this.#shift(before, this.pointAt(event));
+      this.#zoom(Math.exp(-steps / 400), event, event);
     };
-    canvas.onpointerdown = (down) => {
-      if (down.button !== 0) return;
-      const start = this.pointAt(down);
-      let moved = false;
-      canvas.setPointerCapture(down.pointerId);
-      canvas.onpointermove = (event) => {
-        moved ||= Math.hypot(event.clientX - down.clientX, event.clientY - down.clientY) > CLICK_SLOP_PX;
-        if (moved) this.dragged(start, this.pointAt(event));
-      };
-      canvas.onpointerup = () => (moved ? this.dropped?.() : this.clicked?.(start));
-      canvas.onlostpointercapture = () => (canvas.onpointermove = canvas.onpointerup = null);
-    };
+    canvas.onpointerdown = (event) => this.#pressed(event);
+    canvas.onpointermove = (event) => this.#moved(event);
+    canvas.onpointerup = canvas.onpointercancel = (event) => this.#released(event);
   }
 
   get isUntouched() {
@@ -50,10 +45,11 @@ export class Surface {
     this.#shift(start, point);
   }
 
-  pointAt({ offsetX, offsetY }) {
+  pointAt({ clientX, clientY }) {
+    const { left, top, width, height } = this.canvas.getBoundingClientRect();
     return [
-      this.centre[0] + (offsetX - this.canvas.clientWidth / 2) / this.scale,
-      this.centre[1] + (offsetY - this.canvas.clientHeight / 2) / this.scale,
+      this.centre[0] + (clientX - left - width / 2) / this.scale,
+      this.centre[1] + (clientY - top - height / 2) / this.scale,
     ];
   }
 
@@ -77,6 +73,47 @@ export class Surface {
       context.font = "12px system-ui, sans-serif";
       this.paint(context);
     });
+  }
+
+  #pressed(event) {
+    if (event.button !== 0) return;
+    if (event.isPrimary) this.#pointers.clear();
+    this.canvas.setPointerCapture(event.pointerId);
+    this.#pointers.set(event.pointerId, event);
+    this.#drag = this.#pointers.size === 1 ? { down: event, start: this.pointAt(event) } : undefined;
+    if (!this.#drag) this.cancelled?.();
+  }
+
+  #moved(event) {
+    const before = this.#pointers.get(event.pointerId);
+    if (!before) return;
+    this.#pointers.set(event.pointerId, event);
+    const drag = this.#drag;
+    if (drag) {
+      drag.hasMoved ||= distance(event, drag.down) > (CLICK_SLOP_PX[event.pointerType] ?? CLICK_SLOP_PX.mouse);
+      if (drag.hasMoved) this.dragged(drag.start, this.pointAt(event));
+      return;
+    }
+    const other = [...this.#pointers.values()].find((each) => each !== event);
+    if (!other) return this.#zoom(1, before, event);
+    const factor = Math.max(distance(event, other), 1) / Math.max(distance(before, other), 1);
+    this.#zoom(factor, middle(before, other), middle(event, other));
+  }
+
+  #released(event) {
+    const drag = this.#pointers.delete(event.pointerId) && this.#drag;
+    this.#drag = undefined;
+    if (!drag) return;
+    if (event.type === "pointercancel") this.cancelled?.();
+    else if (drag.hasMoved) this.dropped?.();
+    else this.clicked?.(drag.start);
+  }
+
+  // What was under `from` ends up under `to`.
+  #zoom(factor, from, to) {
+    const point = this.pointAt(from);
+    this.scale = Math.min(Math.max(this.scale * factor, 1e-4), this.#mostScale);
+    this.#shift(point, this.pointAt(to));
   }
 
   #shift(from, to) {

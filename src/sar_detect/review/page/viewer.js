@@ -1,7 +1,7 @@
 // The photo, with its boxes. Coordinates are pixels of the upright, full-size picture.
 
 import { cropUrl, getPhoto } from "./api.js";
-import { $, colour, toast } from "./dom.js";
+import { $, colour, show, toast } from "./dom.js";
 import { Surface } from "./surface.js";
 
 const PHOTOS_KEPT = 4;
@@ -23,33 +23,39 @@ export class Viewer extends Surface {
   #part = -1; // of the photo, as `nextPart` steps through it
   #loads = new Map();
   #loadTimer;
+  #staysPut;
 
-  constructor({ onMark, onSelect }) {
+  // Give it `onMark(photo, box)` and `onSelect(sighting)`.
+  constructor() {
     super($("#viewer canvas"), 24);
-    Object.assign(this, { onMark, onSelect });
   }
 
   // `boxes` are the sightings to outline, `sighting` is the one to look at, and `next` is the photo to fetch ahead.
-  show(photo, sighting, boxes, next) {
+  // With `staysPut`, choosing a box does not move the view.
+  show(photo, sighting, boxes, { next, staysPut }) {
     const isNewPhoto = photo?.key !== this.#photo?.key;
     const isNewSighting = sighting?.id !== this.#sighting?.id;
     [this.#photo, this.#sighting, this.#boxes] = [photo, sighting, boxes];
-    if (isNewPhoto) {
-      [this.#bitmap, this.#problem] = [undefined, ""];
-      clearTimeout(this.#loadTimer);
-      const delay = this.#loads.has(photo?.key) ? 0 : LOAD_DELAY_MS;
-      if (photo) this.#loadTimer = setTimeout(() => this.#load(photo, next), delay);
-    }
+    if (isNewPhoto) this.#fetchSoon(photo, next);
     if (isNewSighting) {
       this.#crop =
         sighting && Object.assign(new Image(), { src: cropUrl(sighting), onload: () => this.redraw() });
     }
-    if (isNewPhoto || isNewSighting) {
+    if (isNewPhoto || staysPut !== this.#staysPut || (isNewSighting && !staysPut)) {
       this.isMarking = false;
-      this.zoom(!sighting);
+      this.zoom(staysPut || !sighting);
     }
+    this.#staysPut = staysPut;
     this.#showControls();
     this.redraw();
+  }
+
+  get hasPicture() {
+    return Boolean(this.#bitmap);
+  }
+
+  retry() {
+    if (this.#problem) this.#fetchSoon(this.#photo);
   }
 
   zoom(isWhole) {
@@ -91,7 +97,7 @@ export class Viewer extends Surface {
   }
 
   setMarking(isMarking) {
-    this.isMarking = isMarking && Boolean(this.#bitmap);
+    this.isMarking = isMarking && this.#canBeMarked;
     this.#draft = undefined;
     this.#showControls();
     this.redraw();
@@ -106,6 +112,10 @@ export class Viewer extends Surface {
 
   dropped() {
     if (this.#draft) this.#mark(this.#draft);
+  }
+
+  cancelled() {
+    this.#draft = undefined;
   }
 
   clicked([x, y]) {
@@ -130,9 +140,13 @@ export class Viewer extends Surface {
     }
     context.drawImage(this.#bitmap, ...this.toScreen(0, 0), ...this.#size.map((side) => side * this.scale));
     for (const sighting of this.#boxes) {
-      this.#outline(context, sighting.box, sighting.find.verdict, sighting === this.#sighting ? 2.5 : 1.2);
+      this.#outline(context, sighting.box, sighting.find.verdict, sighting.id === this.#sighting?.id ? 2.5 : 1.2);
     }
     if (this.#draft) this.#outline(context, this.#draft, "person", 2);
+  }
+
+  get #canBeMarked() {
+    return Boolean(this.#bitmap && this.#photo.width);
   }
 
   get #size() {
@@ -140,8 +154,10 @@ export class Viewer extends Surface {
   }
 
   #mark(box) {
-    this.setMarking(false);
-    this.onMark(this.#photo, box);
+    const ends = [...this.#size, ...this.#size];
+    const [left, top, right, bottom] = box.map((at, side) => Math.round(Math.min(Math.max(at, 0), ends[side])));
+    this.setMarking(right <= left || bottom <= top);
+    if (!this.isMarking) this.onMark(this.#photo, [left, top, right, bottom]);
   }
 
   #outline(context, box, verdict, lineWidth) {
@@ -155,6 +171,13 @@ export class Viewer extends Surface {
       Object.assign(context, { strokeStyle: style, lineWidth: width });
       context.strokeRect(left - margin, top - margin, right - left + 2 * margin, bottom - top + 2 * margin);
     }
+  }
+
+  #fetchSoon(photo, next) {
+    [this.#bitmap, this.#problem] = [undefined, ""];
+    clearTimeout(this.#loadTimer);
+    const delay = this.#loads.has(photo?.key) ? 0 : LOAD_DELAY_MS;
+    if (photo) this.#loadTimer = setTimeout(() => this.#load(photo, next), delay);
   }
 
   async #load(photo, next) {
@@ -189,14 +212,15 @@ export class Viewer extends Surface {
 
   #showControls() {
     const note = this.isMarking
-      ? "Drag a box round the person, or click on them. Esc cancels."
+      ? "Drag a box round the person, or tap on them. Mark again, or Esc, cancels."
       : [this.#photo?.fault, this.#photo?.status === "failed" ? "" : this.#problem]
           .filter(Boolean)
           .join(". ");
-    Object.assign($("#viewer-note"), { textContent: note, hidden: !note });
+    show("#viewer-note", note);
     $("#zoom span").textContent = this.isWhole ? "Close up" : "Whole photo";
     $("#step").disabled = !this.#photo;
-    $("#zoom").disabled = $("#mark").disabled = !this.#bitmap;
+    $("#zoom").disabled = $("#looked").disabled = !this.#bitmap;
+    $("#mark").disabled = !this.#canBeMarked;
     $("#mark").setAttribute("aria-pressed", this.isMarking);
     this.canvas.classList.toggle("drawing", this.isMarking);
   }

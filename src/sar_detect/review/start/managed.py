@@ -1,0 +1,201 @@
+"""One search as the start screen runs it: its steps, one at a time, and its review."""
+
+from __future__ import annotations
+
+import threading
+from pathlib import Path
+from typing import Any, Sequence
+
+from flask import Flask
+
+from sar_detect.errors import SarError, UsageError
+from sar_detect.files import write_atomically
+from sar_detect.review.app import create_app
+from sar_detect.review.opened import Opened
+from sar_detect.review.start.plan import Step, read_plan
+from sar_detect.review.start.worker import Command, Worker
+from sar_detect.store.identity import printable, stored_path
+
+LOG_FILE = "search.log"
+
+
+class ManagedSearch:
+    """Any thread may use it. The steps are on the disk until they are done, so a kill loses none."""
+
+    def __init__(self, folder: Path, command: Command) -> None:
+        self.folder, self._command, self._plan = folder, command, read_plan(folder)
+        self.review: Flask = create_app(folder)
+        self._opened: Opened = self.review.extensions["opened"]
+        self._turn = threading.RLock()
+        self._worker: Worker | None = None
+        self._waiter: threading.Thread | None = None
+        self._problem: str | None = None
+        self._open_additions()
+
+    @property
+    def is_running(self) -> bool:
+        return self._worker is not None
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._worker or self.review.extensions["sharing"].links)
+
+    def state(self) -> dict[str, Any]:
+        listing, plan = self._opened.listing, self._plan
+        with listing.lock:
+            listing.is_current("")  # it catches up
+            mission = listing.mission
+            files = {file.fingerprint for own in mission.runs.files.values() for file in own}
+            counts = {
+                "files": len(files),
+                "left": len(mission.runs.waiting),
+                "pictures": len(mission.records),
+                "faulty": sum(
+                    n for (_, status), n in mission.counts.items() if status in ("failed", "partial")
+                ),
+                "is_unfinished": bool(plan.steps or mission.runs.unfinished()),
+            }
+        return {
+            **counts,
+            "name": mission.name,
+            "folder": printable(self.folder),
+            "is_running": self.is_running,
+            "steps": [step.title for step in plan.steps],
+            "problem": self._problem,
+            **{name: getattr(plan, name) for name in ("cards", "area", "maps", "dem", "colours")},
+        }
+
+    def add_card(self, path: Path) -> None:
+        with self._turn:
+            card = printable(path)
+            self._plan.cards = list(dict.fromkeys([*self._plan.cards, card]))
+            self._add(Step(f"Searching {card}", [card]))
+
+    def add_area(self, path: Path) -> None:
+        """It is copied, since it often comes on a stick that goes on to the next team."""
+        from sar_detect.geo.areas import read_area
+
+        area = read_area(path)
+        with self._turn:
+            write_atomically(self.folder / "area" / path.name, path.read_bytes())
+            self._plan.area, self._opened.area = printable(path.name), area
+            self._plan.save(self.folder)
+
+    def add_map(self, path: Path) -> None:
+        from sar_detect.reports.basemap import open_basemap
+
+        basemap = open_basemap(path)
+        with self._turn:
+            if printable(path) not in self._plan.maps:
+                self._plan.maps.append(printable(path))
+                self._plan.save(self.folder)
+                self._opened.basemaps = [*self._opened.basemaps, basemap]
+
+    def add_dem(self, path: Path, takeoff: Sequence[float] | None) -> None:
+        from sar_detect.mission.locating import Locator
+
+        Locator(path, takeoff=takeoff)  # it refuses a wrong file now, and not after the search
+        options = [
+            f"--dem={printable(path)}",
+            *(["--takeoff", *(f"{at:f}" for at in takeoff)] if takeoff else []),
+        ]
+        with self._turn:
+            self._plan.dem = printable(path)
+            self._add(Step("Placing the finds on the elevation model", options=options))
+
+    def add_colour(self, text: str) -> None:
+        from sar_detect.colour.names import parse_colours
+
+        colours = parse_colours(text)
+        with self._turn:
+            self._plan.colours = list(dict.fromkeys([*self._plan.colours, *colours]))
+            self._add(Step(f"Looking for {', '.join(colours)}", options=_colour_options(colours)))
+
+    def resume(self) -> None:
+        """A search that the command line began goes on with the files that it had noted."""
+        with self._turn, self._opened.listing.lock:
+            runs = self._opened.listing.mission.runs
+            unfinished = {run.id for run, _ in runs.waiting.values()} or list(runs.files)[-1:]
+            if not self._plan.steps and runs.unfinished():
+                paths = [file.path for id_ in unfinished for file in runs.files[id_]]
+                self._plan.steps.append(Step("Searching the files that are left", paths))
+            self._start()
+
+    def skip(self) -> None:
+        """Give up the step that is held up. Files that it had noted still count as not searched."""
+        with self._turn:
+            if self._plan.steps and not self._worker:
+                self._plan.steps.pop(0)
+                self._problem = None
+                self._plan.save(self.folder)
+                self._start()
+
+    def stop(self) -> None:
+        with self._turn:
+            worker, waiter, self._worker = self._worker, self._waiter, None
+            if worker:
+                worker.stop()
+        if waiter:
+            waiter.join()
+
+    def close(self) -> None:
+        self.stop()
+        self.review.extensions["sharing"].stop()
+
+    def _open_additions(self) -> None:
+        from sar_detect.geo.areas import read_area
+        from sar_detect.reports.basemap import open_basemap
+
+        try:
+            if self._plan.area:
+                self._opened.area = read_area(self.folder / "area" / stored_path(self._plan.area).name)
+        except SarError as error:
+            self._plan.area, self._problem = None, f"{error}. Add the area again."
+        for path in list(self._plan.maps):
+            try:
+                self._opened.basemaps = [*self._opened.basemaps, open_basemap(stored_path(path))]
+            except SarError as error:
+                self._plan.maps.remove(path)
+                self._problem = f"{error}. Add the map again."
+
+    def _add(self, step: Step) -> None:
+        """It goes before a step that is held up, such as that of a card which now has another letter."""
+        steps = self._plan.steps
+        if self._worker:
+            steps += [step] * (step not in steps[1:])
+        else:
+            rest = [each for each in steps if each != step]
+            steps[:] = [step, *rest] if step.inputs or self._problem else [*rest, step]
+        self._plan.save(self.folder)
+        self._start()
+
+    def _start(self) -> None:
+        if self._worker or not self._plan.steps:
+            return
+        step, plan = self._plan.steps[0], self._plan
+        # A take-off is not handed on: the next card may be from another.
+        usual = [f"--dem={plan.dem}"] * bool(plan.dem) + _colour_options(plan.colours) if step.inputs else []
+        inputs = [str(stored_path(path)) for path in step.inputs]
+        arguments = ["run", *inputs, f"--out={self.folder}", *usual, *step.options]
+        try:
+            worker = Worker(self._command, arguments, self.folder / LOG_FILE)
+        except OSError as error:
+            raise UsageError(f"Cannot write to {printable(self.folder)} ({error.strerror}).") from None
+        self._worker, self._problem = worker, None
+        self._waiter = threading.Thread(target=self._finish, args=(worker,), daemon=True)
+        self._waiter.start()
+
+    def _finish(self, worker: Worker) -> None:
+        problem = worker.wait()
+        with self._turn:
+            if self._worker is not worker:  # it was stopped
+                return
+            self._worker, self._problem = None, problem
+            if not problem:
+                self._plan.steps.pop(0)
+                self._plan.save(self.folder)
+                self._start()
+
+
+def _colour_options(colours: Sequence[str]) -> list[str]:
+    return [f"--colour={colour}" for colour in colours]
