@@ -1,6 +1,6 @@
 """Pastes scraps of cloth on survey flights, and prints how many the colour finder finds, as Markdown.
 
-python benchmarks/colour.py FLIGHT... [--photos 10] [--size 15 8] [--colour orange]
+python benchmarks/colour.py FLIGHT... [--photos 16] [--size 15 8] [--colour orange]
 
 Each photo gets six scraps of one colour at a time, three of them in shade. A scrap is found when a clue from
 the default minimum score up lies on it. The finder was designed on Garfield and Lewis.
@@ -44,7 +44,7 @@ def measure(photos: list[np.ndarray], name: str, size_wh: tuple[float, float], s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("flights", nargs="+", type=Path)
-    parser.add_argument("--photos", type=int, default=10, help="of each flight, spread evenly")
+    parser.add_argument("--photos", type=int, default=16, help="of each flight, spread evenly")
     parser.add_argument("--size", type=float, nargs=2, default=(15, 8), help="of a scrap, in pixels")
     parser.add_argument("--colour", action="append", choices=[*DYES, "unusual"])
     parser.add_argument("--seed", type=int, default=5000)

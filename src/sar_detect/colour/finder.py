@@ -7,14 +7,17 @@ from typing import Iterable, NamedTuple
 import numpy as np
 
 from sar_detect.colour.names import UNUSUAL, colour_of, parse_colours
-from sar_detect.colour.patches import Patches, measure_palette, scan, share_like
-from sar_detect.colour.space import CODES, code_matches, encode, matches
+from sar_detect.colour.patches import Patches, likeness, measure_palette, scan, share_like
+from sar_detect.colour.space import CODES, code_matches, encode, matches, points
 from sar_detect.detections import Detections
 
-# The score's logit, from a logistic regression on the design flights of benchmarks/colour.py.
-_BY_MATCH, _BY_RARITY, _BY_CONTRAST, _BIAS = 0.8, 0.45, 2.2, -11.2
+# The score's logit. The weights began as a logistic regression on two flights of benchmarks/colour.py.
+_BY_MATCH, _BY_RARITY, _BY_CONTRAST, _BIAS = 0.8, 0.45, 2.2, -11.4
 _RAREST, _MOST_CONTRAST = 1e-5, 60
-_UNUSUAL_BIAS = -0.8  # it has every hue's false alarms
+_BY_YELLOWNESS = 0.6  # yellow is never far from leaves and straw, while any shade that the sky lights is blue
+_UNUSUAL_BIAS = -1.2  # it has every hue's false alarms
+_POOR_MATCH = 0.2  # under which it is another colour, however it stands out
+_RIVALS_LOGIT, _FEW_RIVALS, _MOST_CROWDING = -1.5, 10, 1.5
 _LEAST_SCORE = 0.1
 _MEMORY = 500  # pictures, after which the oldest fade from the flight's palette
 _SIDE, _MARGIN = 28, 4  # in samples: the patch over a person, and the surroundings in it
@@ -79,10 +82,17 @@ def worn(rgb: np.ndarray, xyxy: np.ndarray, name: str) -> np.ndarray:
 def _scored(patches: Patches, name: str, picture: np.ndarray, flight: np.ndarray) -> Detections:
     if not len(patches.xyxy):
         return Detections.empty()
-    logits = _BIAS + _BY_MATCH * np.log(matches(patches.rgb, name) + 0.01)
+    match = np.maximum(matches(patches.rgb, name), matches(patches.unmixed, name)) + 1e-3
+    logits = _BIAS + _BY_MATCH * np.log(match) + np.minimum(np.log(match / _POOR_MATCH), 0)
+    colours = points(patches.rgb)
+    if colour_of(name).has_hue:
+        logits += _BY_YELLOWNESS * np.sin(np.arctan2(colours[:, 2], colours[:, 1]))
     logits += _UNUSUAL_BIAS * (name == UNUSUAL)
     logits += _BY_CONTRAST * np.log(np.minimum(patches.contrast, _MOST_CONTRAST) + 2)
     for palette in picture, flight:  # a tent is no commoner for being large, or for being seen again
         others = np.maximum(share_like(patches.rgb, palette) - patches.own_share, 0)
         logits -= _BY_RARITY * np.log10(others + _RAREST)
+    # Fallen leaves on a lawn each stand out, and together cover little. But there are many.
+    rivals = likeness(colours, colours) @ (logits > _RIVALS_LOGIT)
+    logits -= np.minimum(np.log1p((rivals / _FEW_RIVALS) ** 2), _MOST_CROWDING)
     return Detections(patches.xyxy, 1 / (1 + np.exp(-logits))).with_min_score(_LEAST_SCORE).best_first()

@@ -35,7 +35,7 @@ _COLOURS = {
     "turquoise": Colour("#1ebec8", (165, 195), (0.45, 1)),
     "blue": Colour("#1e5ad2", (198, 245), (0.45, 1), (0.24, 1)),  # sky light turns black blue
     "purple": Colour("#7832aa", (258, 300), (0.4, 1)),
-    "pink": Colour("#ff5aaa", (305, 342), (0.3, 1), (0.3, 1)),
+    "pink": Colour("#ff5aaa", (305, 343), (0.25, 0.9), (0.3, 1)),
     "brown": Colour("#6e4628", (15, 38), (0.4, 0.8), (0.1, 0.55)),
     "white": Colour("#f5f5f5", None, (0, 0.12), (0.7, 1)),
     "grey": Colour("#808080", None, (0, 0.1), (0.25, 0.7)),

@@ -19,6 +19,7 @@ from sar_detect.colour.space import (
     code_bytes,
     code_matches,
     code_points,
+    code_rgb,
     encode,
     points,
 )
@@ -34,6 +35,7 @@ _REACH, _STRIDES = 24, (1, 5, 25)  # a patch that outgrows its window is followe
 _LIKEST = 3  # so many points of the ring round a patch may be like it: a sleeve, say
 _STRIP_PIXELS = 65_536  # that stay in the processor's cache
 _ALIKE = 5.0  # the distance between colours of one material
+_MIXED = 1.2  # pixels of a patch's width that are really ground
 _SAME_HUE = 0.8  # a cosine
 _NEIGHBOURS = np.array(list(product((0, -1, 1, -2, 2), repeat=2)))
 _AROUND = np.stack([f(np.linspace(0, 2 * np.pi, 24, endpoint=False)) for f in (np.cos, np.sin)], axis=1)
@@ -42,6 +44,7 @@ _AROUND = np.stack([f(np.linspace(0, 2 * np.pi, 24, endpoint=False)) for f in (n
 class Patches(NamedTuple):
     xyxy: np.ndarray  # in pixels of the full-size picture
     rgb: np.ndarray  # (N, 3): the colour of each one's core
+    unmixed: np.ndarray  # the same, less the ground that blur may have mixed into a small one
     contrast: np.ndarray  # the distance from the likest of the colours round it
     own_share: np.ndarray  # what it adds itself to the picture's share of its colour
 
@@ -67,7 +70,7 @@ def measure_palette(rgb: np.ndarray) -> np.ndarray:
 def share_like(rgb: np.ndarray, palette: np.ndarray) -> np.ndarray:
     """For each of the colours (N, 3), the share of the palette that is like it."""
     used = np.flatnonzero(palette > 0)
-    return _likeness(points(rgb), code_points()[used]) @ palette[used]
+    return likeness(points(rgb), code_points()[used]) @ palette[used]
 
 
 def _halved(rgb: np.ndarray) -> np.ndarray:
@@ -85,7 +88,7 @@ def _palette(codes: np.ndarray) -> np.ndarray:
     return (np.bincount(sample.ravel(), minlength=CODES) / sample.size).astype(np.float32)
 
 
-def _likeness(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def likeness(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Of each point of `a` to each of `b`. It fades slowly, so that it also ranks colours never seen."""
     spread = (a * a).sum(1)[:, None] - 2 * a @ b.T
     spread += (b * b).sum(1)
@@ -104,7 +107,7 @@ def _smoothed(palette: np.ndarray) -> np.ndarray:
 
 def _worths(name: str, palette: np.ndarray, rarity: np.ndarray) -> np.ndarray:
     """What a pixel of each code says for the colour. It is 0 for all but the best `_MOST_SHARE` of pixels."""
-    match = code_matches(name)
+    match = np.sqrt(code_matches(name))  # lenient, since a small patch is mixed with the ground
     worth = match * np.log1p(1e-3 * match * rarity) * (match >= _LEAST_MATCH)
     used = np.flatnonzero((palette > 0) & (worth > 0))
     used = used[np.argsort(-worth[used])]
@@ -136,17 +139,19 @@ def _measure(half: np.ndarray, codes: np.ndarray, seeds: np.ndarray, name: str) 
     axes = np.array([1 if colour_of(name).has_hue else 0.6 / LIGHTNESS_WEIGHT, 1, 1], np.float32)
     xyxy, rgb = _outlines(half, codes, _to_cores(codes, seeds[:_MOST_SEEDS], name))
     if not len(xyxy):
-        return Patches(xyxy, rgb, np.empty(0), np.empty(0))
+        return Patches(xyxy, rgb, rgb, np.empty(0), np.empty(0))
     own, sides = points(rgb), xyxy[:, 2:] - xyxy[:, :2]
-    around = code_points()[_ring(codes, xyxy[:, :2] + sides / 2, 0.7 * sides + 3)]
+    ring = _ring(codes, xyxy[:, :2] + sides / 2, 0.7 * sides + 3)
+    around, mixed = code_points()[ring], _MIXED / sides.min(1, keepdims=True).clip(2)
+    unmixed = np.clip(rgb + mixed * (rgb - code_rgb()[ring].mean(1)), 0, 255)
     contrast = np.sort(np.linalg.norm((around - own[:, None]) * axes, axis=2), axis=1)[:, _LIKEST]
     step, shares = _step(codes), np.zeros(len(xyxy))
     sample = codes[::step, ::step]
     in_samples = np.ceil(np.maximum(np.add(xyxy, (-2, -2, 2, 2)), 0) / step).astype(int)
     for index, (x1, y1, x2, y2) in enumerate(in_samples.tolist()):
         held = code_points()[sample[y1:y2, x1:x2].ravel()]
-        shares[index] = _likeness(own[index : index + 1], held).sum() / sample.size
-    return Patches(2 * xyxy, rgb, contrast, shares)
+        shares[index] = likeness(own[index : index + 1], held).sum() / sample.size
+    return Patches(2 * xyxy, rgb, unmixed, contrast, shares)
 
 
 def _to_cores(codes: np.ndarray, seeds: np.ndarray, name: str) -> np.ndarray:

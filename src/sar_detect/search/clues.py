@@ -14,7 +14,7 @@ from sar_detect.mission.finds import raised
 from sar_detect.store.records import PictureRecord, Sighting, boxes_of
 
 _MOST_WEAK = 8  # for each colour
-_LEAST_MATCH = 0.25  # of a person
+_LEAST_MATCH = 0.35  # of a person
 _ON_IT = 0.5  # the share of a box that lies in another
 _SAME_PATCH_PX = 4  # boxes so near are one thing
 
@@ -52,7 +52,7 @@ def _dress(
             _note_match(person, name, match)
             if 2 * person.score >= min_score and raised(person.score, match) >= min_score:
                 record.promote(person)
-    detected = {each.id for each in record.detections if each.matches and name in each.matches}
+    detected = {each.id for each in record.detections}
     return patches[~is_on[[person.id in detected for person in people]].any(0)] if people else patches
 
 
