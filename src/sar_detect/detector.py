@@ -20,18 +20,23 @@ from sar_detect.models.digest import model_digest
 from sar_detect.models.spec import SENSORS, Sensor
 from sar_detect.runtime.backends.choice import open_backend
 from sar_detect.runtime.hot_spots import with_hot_spots
+from sar_detect.runtime.options import adjusted_preset, checked_sizes, checked_weights
 from sar_detect.runtime.outcome import Search, Searched, merged
-from sar_detect.runtime.presets import PAPER_VIEWS, PRESETS, Preset
 from sar_detect.runtime.scales import PERSON_PX_LIMITS, SizeRange, default_person_px, thermal_person_px
 from sar_detect.runtime.sensor_models import SensorModels
 from sar_detect.runtime.workers import WORKERS, map_ahead
 from sar_detect.sources.palettes import undo_palette
 from sar_detect.sources.quality import heat_fault, restore_and_judge
-from sar_detect.sources.thermal import NO_COLOUR, may_be_thermal_size, recognise_sensor
+from sar_detect.sources.thermal import (
+    NO_COLOUR,
+    is_small,
+    is_too_fine_for_thermal,
+    may_be_thermal_size,
+    recognise_sensor,
+)
 
-FRAME_PX_LIMITS = (64, 8192)
 MAX_BATCH = 256
-_LIKELY_THERMAL_PX, _DOUBTED_SHARE = 800, 0.2  # no drone's colour camera gives a smaller picture
+_DOUBTED_SHARE = 0.2  # of a score's excess over the least
 
 
 @dataclass
@@ -69,9 +74,9 @@ class Detector:
             raise UsageError(f"the sensor must be colour or thermal, not {sensor!r}")
         self.sensor = sensor
         self._choices = {"preset": preset, "dense": dense, "precision": precision}
-        self._preset = _adjusted_preset(preset, min_score, tta, fusion, frame_px)
+        self._preset = adjusted_preset(preset, min_score, tta, fusion, frame_px)
         self.min_score = self._preset.min_score
-        self._person_px = None if person_px is None else _checked_sizes(person_px)
+        self._person_px = None if person_px is None else checked_sizes(person_px)
         whole_frames = self._preset.frame_px is not None
         if person_px is not None and whole_frames:
             raise UsageError("the frame's size fixes the sizes of person searched: give one or the other")
@@ -93,7 +98,7 @@ class Detector:
             ),
             batch,
             dense,
-            lambda voters: None if weights is None else _checked_weights(weights, voters),
+            lambda voters: None if weights is None else checked_weights(weights, voters),
         )
         self.models = self._models.models
 
@@ -240,15 +245,16 @@ class Detector:
         return searches
 
     def _of_both(self, rgb: np.ndarray, colour: Search, thermal: Search) -> Search:
-        """One that is small enough to be thermal is not blamed for what would only spoil a colour picture."""
-        if max(rgb.shape) <= _LIKELY_THERMAL_PX:  # what the colour models find is reported, but last
+        """One that may well be thermal is not blamed for what would only spoil a colour picture."""
+        if is_small(rgb):  # it is likely thermal, so what the colour models find is reported, but last
             scores = colour.detections.scores
             scores = np.minimum(scores, self.min_score + _DOUBTED_SHARE * (scores - self.min_score))
             colour = replace(colour, detections=Detections(colour.detections.xyxy, scores))
+        fault = NO_COLOUR if is_too_fine_for_thermal(rgb) else thermal.fault
         return replace(
             merged(colour, thermal, self._preset.nms_iou),
             sensor="both",
-            fault=thermal.fault if may_be_thermal_size(rgb) else colour.fault or NO_COLOUR,
+            fault=fault and (colour.fault or fault),
             unseen=None,
             shortfall=colour.shortfall or thermal.shortfall,
             timings_ms={stage: ms + thermal.timings_ms[stage] for stage, ms in colour.timings_ms.items()},
@@ -262,50 +268,6 @@ class Detector:
             # Whole pixels keep a flight's photos to a few scales, and so to a few shapes of tile.
             smallest, largest = math.floor(min(smallest, extra[0])), math.ceil(max(largest, extra[1]))
         return self._person_px or (float(smallest), float(largest))
-
-
-def _adjusted_preset(
-    name: str, min_score: float | None, tta: bool | Sequence[str] | None, fusion: str, frame_px: int | None
-) -> Preset:
-    if name not in PRESETS:
-        raise UsageError(f"there is no preset {name!r}: choose from {', '.join(PRESETS)}")
-    if fusion not in ("wbf", "nms"):
-        raise UsageError(f"the fusion must be wbf or nms, not {fusion!r}")
-    preset = replace(PRESETS[name], fusion=fusion)
-    if min_score is not None:
-        if not 0 <= min_score <= 1:
-            raise UsageError(f"the least score must be from 0 to 1, not {min_score}")
-        preset = replace(
-            preset, min_score=float(min_score), floor=min(preset.floor, max(float(min_score), 0.001))
-        )
-    if tta is True:
-        tta = preset.views if len(preset.views) > len(PAPER_VIEWS) else PAPER_VIEWS
-    if tta is not None:
-        views = tuple(tta.split(",") if isinstance(tta, str) else tta or ["1"])
-        preset = replace(preset, views=views, plain_views=views)
-    if frame_px is not None:
-        least, most = FRAME_PX_LIMITS
-        if not least <= frame_px <= most:
-            raise UsageError(f"the frame's size must be from {least} to {most} px, not {frame_px}")
-        preset = replace(preset, frame_px=frame_px)
-    return preset
-
-
-def _checked_sizes(person_px: SizeRange) -> SizeRange:
-    least, most = PERSON_PX_LIMITS
-    if np.shape(person_px) != (2,) or not least <= person_px[0] <= person_px[1] <= most:
-        raise UsageError(
-            f"give the smallest and largest size of person, from {least:g} to {most:g} px, not {person_px}"
-        )
-    return float(person_px[0]), float(person_px[1])
-
-
-def _checked_weights(weights: Sequence[float], models: int) -> list[float]:
-    if len(weights) != models:
-        raise UsageError(f"give one weight for each of the {models} models, not {len(weights)}")
-    if not all(0 <= weight < math.inf for weight in weights) or not any(weights):
-        raise UsageError(f"the weights must be zero or more, and not all zero: got {list(weights)}")
-    return [weight / max(weights) for weight in map(float, weights)]
 
 
 def _as_picture(image: Any) -> Picture:

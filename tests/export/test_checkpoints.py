@@ -16,6 +16,7 @@ pytest.importorskip("timm")
 
 import torch
 
+from sar_detect import Detector
 from sar_detect.cli.main import sar_detect
 from sar_detect.errors import UsageError
 from sar_detect.export.checkpoints import export_checkpoint
@@ -132,6 +133,13 @@ def test_the_command_exports_our_checkpoint_and_replaces_nothing_unasked(tmp_pat
 def stock(shared, tmp_path_factory):
     path = tmp_path_factory.mktemp("stock") / "stock.onnx"
     return path, export_checkpoint(shared / "foreign" / "yolov5n.pt", path).spec
+
+
+def test_a_yolov5_file_may_be_declared_thermal(shared, tmp_path):
+    checkpoint, out = shared / "foreign" / "yolov5n.pt", tmp_path / "thermal.onnx"
+    assert sar_detect(["export", str(checkpoint), "--sensor", "thermal", "--out", str(out)]) == 0
+    with Detector(out, backend="onnxruntime") as detector:
+        assert detector.first_sensor == "thermal" and not detector.models[0].takes_heat
 
 
 def test_the_stock_yolov5n_gives_its_recorded_rows(stock, shared):

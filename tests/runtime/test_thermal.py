@@ -13,7 +13,7 @@ from sar_detect.models.bundle import bundled_model
 from sar_detect.runtime import sensor_models
 from sar_detect.runtime.hot_spots import MOST_SPOTS, find_hot_spots
 from sar_detect.synthetic.thermal_ground import draw_thermal_scene
-from tests.models import blob_model
+from tests.models import blob_model, picture_with
 
 PEOPLE_XY = np.array([(90, 80), (300, 200), (500, 420), (150, 400)])
 SCENE = draw_thermal_scene(np.random.default_rng(3), (640, 512), PEOPLE_XY.tolist())
@@ -55,8 +55,10 @@ def test_a_grey_photo_keeps_all_that_the_colour_models_find(detector):
     assert len(expected) > 3 and (iou(found.xyxy, expected.xyxy).max(0) > 0.45).all()
 
 
-def test_a_large_grey_photo_is_not_called_searched(detector):
-    assert "no natural colour" in detector.search(np.tile(SCENE[:180], (1, 4, 1))).fault
+def test_a_grey_picture_counts_as_searched_only_if_it_may_be_thermal(detector):
+    assert detector.search(cv2.resize(SCENE[:100], None, fx=2, fy=2)).fault is None
+    for copies in (2, 4):  # too sharp, and too large
+        assert "no natural colour" in detector.search(np.tile(GROUND[:180, :, None], (1, copies, 3))).fault
 
 
 def test_only_the_models_that_are_needed_open(monkeypatch):
@@ -74,6 +76,12 @@ def test_each_given_model_searches_its_own_sensor_s_pictures(tmp_path):
     with Detector([blob_model(tmp_path / "blob.onnx"), thermal], weights=[1, 2]) as both:
         assert finds_everyone(both.detect(SCENE))
         assert len(both.settings["models"]) == len(both.settings["thermal_models"]) == 1
+
+
+def test_a_model_of_one_s_own_searches_thermal_pictures_as_they_are_stored(tmp_path):
+    with Detector(blob_model(tmp_path / "blob.onnx"), sensor="thermal") as own:
+        search = own.search(picture_with([(100, 100, 120, 130)]))
+    assert search.finders[0] == "thermal" and search.detections.scores[0] == pytest.approx(0.9, abs=0.01)
 
 
 def test_an_unknown_sensor_is_refused():

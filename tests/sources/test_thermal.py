@@ -93,6 +93,11 @@ def test_a_picture_of_little_contrast_is_still_known(name):
     assert recognise_sensor(jpeg(PALETTES[name](HEAT // 6 + 30))) == "thermal"
 
 
+@pytest.mark.parametrize("level", [2, 215])
+def test_a_small_picture_is_suspected_however_dark_or_pale(level):
+    assert recognise_sensor(PALETTES["white hot"](HEAT[:320] // 20 + level)) == "both"
+
+
 def test_grey_that_an_encoder_has_tinted_is_still_grey():
     tinted = np.clip(PALETTES["white hot"](HEAT) + np.array([-2, 0, -3]), 0, 255).astype(np.uint8)
     assert recognise_sensor(tinted) == "thermal"
@@ -107,7 +112,9 @@ def test_a_name_does_not_make_a_large_grey_photo_thermal():
     ("level", "shade"), [(220, (1.1, 1, 0.8)), (30, (0.6, 0.4, 0.2))], ids=["snow", "night"]
 )
 def test_a_dull_scene_is_not_thermal(level, shade):
-    scene = np.clip(level + (HEAT[:480, :, None] / 4 - 32) * shade, 0, 255).astype(np.uint8)
+    scene = np.clip(level + (cv2.resize(HEAT, (960, 720))[..., None] / 4 - 32) * shade, 0, 255).astype(
+        np.uint8
+    )
     assert recognise_sensor(scene, Path("thermal springs.jpg")) == "colour"
 
 

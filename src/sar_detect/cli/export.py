@@ -23,13 +23,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a class of a YOLOv5 file that counts as a person; may be repeated (default: found by name)",
     )
+    parser.add_argument(
+        "--sensor", choices=("colour", "thermal"), help="what a YOLOv5 file was trained on (default: colour)"
+    )
 
 
 def main(args: argparse.Namespace) -> int:
     from sar_detect.export.checkpoints import export_checkpoint
 
     out = output_path(args.out, f"{args.checkpoint.stem}.onnx", args.checkpoint)
-    export = export_checkpoint(args.checkpoint, out, args.classes)
+    export = export_checkpoint(args.checkpoint, out, args.classes, args.sensor)
     print(
         f"Wrote {out}: strides {', '.join(map(str, export.spec.strides))}; finds {', '.join(export.classes)}."
     )

@@ -26,7 +26,8 @@ class ModelSpec:
     anchor x, y, w, h, objectness, then one for each person class, if it has classes. The runtime decodes
     them in fp32, as YOLOv5 does.
 
-    A thermal model takes the three planes of `runtime.heat.heat_planes` in place of red, green and blue.
+    A thermal model with an `architecture`, which is one from sar-train, takes the three planes of
+    `runtime.heat.heat_planes` in place of red, green and blue.
 
     A judge only scores boxes. Its one stride is the side of its window, and its one anchor is the box in the
     window's middle. Its output is (N, 1 + E, 1, 1): a logit, then an embedding.

@@ -43,7 +43,7 @@ class Model:
         self.sensor = spec.sensor if spec else metadata.get("sensor")  # None if it does not say
         if self.sensor not in (None, *SENSORS):
             raise UsageError(f"its sensor must be colour or thermal, not {self.sensor!r}")
-        self.takes_heat = spec is not None and spec.sensor == "thermal"
+        self.takes_heat = spec is not None and spec.sensor == "thermal" and bool(spec.architecture)
         self.person_px = spec.person_px if spec else None
         self._zoom = spec.zoom if spec else 1
         self._head = (

@@ -47,11 +47,14 @@ class SensorModels:
             voters = [model for model in self.models if model.role != "judge"]
             self.weights = check_weights(len(voters))
             for sensor in SENSORS:
-                if own := [model for model in self.models if model.sensor in (sensor, None)]:
+                own = [model for model in self.models if model.sensor in (sensor, None)]
+                if sensor == first == "thermal":  # a user who names both the model and the sensor means it
+                    own = own or [model for model in self.models if not model.role]
+                if own:
                     self.paths[sensor] = [path for path, model in zip(paths, self.models) if model in own]
                     weights = self.weights and [w for w, model in zip(self.weights, voters) if model in own]
                     self._cascades[sensor] = Cascade(own, weights, *self._options)
-            self.takes_heat = all(model.takes_heat for model in self.models if model.sensor != "colour")
+            self.takes_heat = "thermal" not in self._cascades or any(m.takes_heat for m in self.models)
         except BaseException:
             self.close()
             raise

@@ -22,7 +22,9 @@ _MAKERS_NAME = re.compile(r"(?<![a-z])(DJI_[\d_]+_(T|THRM)(?![a-z\d])|IRX_\d)", 
 # These may also name a place or a job, so the picture must bear them out.
 _HINT_IN_NAME = re.compile(r"(?<![a-z])(thermal|infrared|flir|lwir|ir)(?![a-z])|\d_[rt]$", re.IGNORECASE)
 
-_LARGEST_PX = 1920
+_SMALL_PX, _LARGEST_PX = 800, 1920
+_SHARPEST = 0.75  # finest detail over the next: enlarged thermal pictures reach 0.7, and most photos more
+_LINKS_CHROMA = 4  # an analogue link tints grey a little
 _PALE = 180
 _SAMPLE_WH = (64, 48)
 _FAINT_CHROMA, _VIVID_RED = 12, 40
@@ -47,7 +49,7 @@ def recognise_sensor(rgb: np.ndarray, path: Path | None = None, is_tagged: bool 
     pixels = cv2.resize(rgb, _SAMPLE_WH, interpolation=cv2.INTER_NEAREST).reshape(-1, 3)
     lit = pixels[(pixels.max(1) > 16) & (pixels.min(1) < 240)]  # black and white are grey in any camera
     if len(lit) < len(pixels) / 20 or np.quantile(pixels, 0.05) > _PALE:  # night, snow or cloud
-        if not is_sensor_sized:
+        if not (is_sensor_sized or is_small(rgb)):
             return "colour"
         lit = pixels
     is_vivid = np.quantile(np.ptp(lit, axis=1) / lit.max(1).clip(1), 0.25) >= _LEAST_SATURATION
@@ -56,7 +58,8 @@ def recognise_sensor(rgb: np.ndarray, path: Path | None = None, is_tagged: bool 
         _is_palette(lit) or (may_be_thermal_size(rgb) and is_near_common_palette(lit[::8].copy()))
     )
     if not (is_painted or _is_grey(lit)):
-        return "colour"
+        is_dull = np.median(np.ptp(lit, axis=1)) <= _LINKS_CHROMA
+        return "both" if is_sensor_sized and is_dull else "colour"
     is_hinted = path and _HINT_IN_NAME.search(path.stem) and may_be_thermal_size(rgb)
     return "thermal" if is_sensor_sized or is_hinted else "both"
 
@@ -64,6 +67,21 @@ def recognise_sensor(rgb: np.ndarray, path: Path | None = None, is_tagged: bool 
 def may_be_thermal_size(rgb: np.ndarray) -> bool:
     """No sensor on a drone has more pixels than HD, to which video links enlarge the smaller ones."""
     return max(rgb.shape) <= _LARGEST_PX
+
+
+def is_small(rgb: np.ndarray) -> bool:
+    """Smaller than any colour camera on a drone gives."""
+    return max(rgb.shape) <= _SMALL_PX
+
+
+def is_too_fine_for_thermal(rgb: np.ndarray) -> bool:
+    """Whether it is too large, or too sharp to be a thermal picture that was enlarged."""
+    if is_small(rgb) or not may_be_thermal_size(rgb):
+        return not is_small(rgb)
+    height, width = rgb.shape[:2]
+    middle = rgb[3 * height // 8 : 5 * height // 8 + 1, width // 3 : 2 * width // 3 + 1, 1].astype(np.float32)
+    fine, coarse = (cv2.GaussianBlur(middle, (0, 0), sigma) for sigma in (0.7, 1.5))
+    return bool(np.abs(middle - fine).mean() > _SHARPEST * (np.abs(fine - coarse).mean() + 0.1))
 
 
 def _is_grey(pixels: np.ndarray) -> bool:
