@@ -7,8 +7,8 @@ from typing import Iterable, NamedTuple
 import numpy as np
 
 from sar_detect.colour.names import UNUSUAL, colour_of, parse_colours
-from sar_detect.colour.patches import Patches, likeness, measure_palette, scan, share_like
-from sar_detect.colour.space import CODES, code_matches, encode, matches, points
+from sar_detect.colour.patches import Patches, likeness, measure_palette, scan
+from sar_detect.colour.space import CODES, code_matches, code_points, encode, matches, points
 from sar_detect.detections import Detections
 
 # The score's logit. The weights began as a logistic regression on two flights of benchmarks/colour.py.
@@ -49,16 +49,16 @@ class ColourFinder:
         for rgb in self._samples:
             self._learn(measure_palette(rgb))
         flight = self._palette if self._pictures else scanned.palette
-        ranked = {
-            name: _scored(each, name, scanned.palette, flight) for name, each in scanned.patches.items()
-        }
+        used = np.flatnonzero(scanned.palette + flight > 0)
+        known, shares = code_points()[used], np.stack([scanned.palette[used], flight[used]], axis=1)
+        ranked = {name: _scored(each, name, known, shares) for name, each in scanned.patches.items()}
         self._learn(scanned.palette)
         return ranked
 
     def _learn(self, palette: np.ndarray) -> None:
         self._pictures = min(self._pictures + 1, _MEMORY)
         self._palette += (palette - self._palette) / self._pictures
-        self._palette[self._palette < 1e-9] = 0  # or every colour ever seen would cost time
+        self._palette[self._palette < _RAREST / 1000] = 0  # or every colour ever seen would cost time
 
 
 def worn(rgb: np.ndarray, xyxy: np.ndarray, name: str) -> np.ndarray:
@@ -79,7 +79,8 @@ def worn(rgb: np.ndarray, xyxy: np.ndarray, name: str) -> np.ndarray:
     return sureness * (0.9 if colour_of(name).has_hue else 0.5)  # shadows and glints are on everybody
 
 
-def _scored(patches: Patches, name: str, picture: np.ndarray, flight: np.ndarray) -> Detections:
+def _scored(patches: Patches, name: str, known: np.ndarray, shares: np.ndarray) -> Detections:
+    """`known` are colours as points, and `shares` (N, 2) theirs of the picture and of the flight."""
     if not len(patches.xyxy):
         return Detections.empty()
     match = np.maximum(matches(patches.rgb, name), matches(patches.unmixed, name)) + 1e-3
@@ -89,9 +90,9 @@ def _scored(patches: Patches, name: str, picture: np.ndarray, flight: np.ndarray
         logits += _BY_YELLOWNESS * np.sin(np.arctan2(colours[:, 2], colours[:, 1]))
     logits += _UNUSUAL_BIAS * (name == UNUSUAL)
     logits += _BY_CONTRAST * np.log(np.minimum(patches.contrast, _MOST_CONTRAST) + 2)
-    for palette in picture, flight:  # a tent is no commoner for being large, or for being seen again
-        others = np.maximum(share_like(patches.rgb, palette) - patches.own_share, 0)
-        logits -= _BY_RARITY * np.log10(others + _RAREST)
+    # A tent is no commoner for being large, or for being seen again.
+    others = np.maximum(likeness(colours, known) @ shares - patches.own_share[:, None], 0)
+    logits -= _BY_RARITY * np.log10(others + _RAREST).sum(1)
     # Fallen leaves on a lawn each stand out, and together cover little. But there are many.
     rivals = likeness(colours, colours) @ (logits > _RIVALS_LOGIT)
     logits -= np.minimum(np.log1p((rivals / _FEW_RIVALS) ** 2), _MOST_CROWDING)

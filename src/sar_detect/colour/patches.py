@@ -31,7 +31,7 @@ _CELL = 4  # lengths are in pixels of the halved picture
 _MOST_SEEDS, _MOST_PATCHES = 300, 48  # for each colour
 _GROUND_AT = (10, 48)  # how far from a seed the ground is sampled
 _EDGE = 0.45  # a patch ends this far from its own colour towards the ground's
-_REACH, _STRIDES = 24, (1, 5, 25)  # a patch that outgrows its window is followed in coarser steps
+_REACH, _STRIDES = 16, (1, 4, 12, 36)  # a patch that outgrows its window is followed in coarser steps
 _LIKEST = 3  # so many points of the ring round a patch may be like it: a sleeve, say
 _STRIP_PIXELS = 65_536  # that stay in the processor's cache
 _ALIKE = 5.0  # the distance between colours of one material
@@ -67,12 +67,6 @@ def measure_palette(rgb: np.ndarray) -> np.ndarray:
     return _palette(encode(_halved(rgb)))
 
 
-def share_like(rgb: np.ndarray, palette: np.ndarray) -> np.ndarray:
-    """For each of the colours (N, 3), the share of the palette that is like it."""
-    used = np.flatnonzero(palette > 0)
-    return likeness(points(rgb), code_points()[used]) @ palette[used]
-
-
 def _halved(rgb: np.ndarray) -> np.ndarray:
     """Cameras store colour at half size, so little is lost. Even sides take OpenCV's quickest path."""
     height, width = (max(side // 2, 1) for side in rgb.shape[:2])
@@ -90,13 +84,23 @@ def _palette(codes: np.ndarray) -> np.ndarray:
 
 def likeness(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Of each point of `a` to each of `b`. It fades slowly, so that it also ranks colours never seen."""
-    spread = (a * a).sum(1)[:, None] - 2 * a @ b.T
-    spread += (b * b).sum(1)
-    spread *= 1 / (4 * _ALIKE**2)
-    spread += 1
-    spread *= spread
-    spread *= spread
-    return 1 / (spread * spread)
+    squares = a @ (-2 * b.T)
+    squares += _squares(a)[:, None]
+    squares += _squares(b)
+    return _fade(squares)
+
+
+def _fade(squares: np.ndarray) -> np.ndarray:
+    """From squared distances to likenesses, in place."""
+    squares *= 1 / (4 * _ALIKE**2)
+    squares += 1
+    for _ in range(3):
+        squares *= squares
+    return np.reciprocal(squares, out=squares)
+
+
+def _squares(vectors: np.ndarray) -> np.ndarray:
+    return np.einsum("...i,...i", vectors, vectors)
 
 
 def _smoothed(palette: np.ndarray) -> np.ndarray:
@@ -118,14 +122,14 @@ def _worths(name: str, palette: np.ndarray, rarity: np.ndarray) -> np.ndarray:
 def _seeds(at: np.ndarray, codes: np.ndarray, worth: np.ndarray) -> np.ndarray:
     """(N, 2): the best pixel of each place where the worth peaks, best first."""
     values = worth[codes.ravel()[at]]
-    (y, x), values = np.divmod(at[values > 0], codes.shape[1]), values[values > 0]
+    (y, x), values = np.divmod(at[values > 0].astype(np.int32), codes.shape[1]), values[values > 0]
     rows, columns = (side // _CELL + 1 for side in codes.shape)
     cells = y // _CELL * columns + x // _CELL
     grid = np.zeros(rows * columns, np.float32)
     np.maximum.at(grid, cells, values)
     is_best = values == grid[cells]
     grid = np.bincount(cells, values, rows * columns).astype(np.float32).reshape(rows, columns)
-    is_best &= (grid == cv2.dilate(grid, np.ones((3, 3), np.uint8))).ravel()[cells]
+    is_best &= grid.ravel()[cells] == cv2.dilate(grid, np.ones((3, 3), np.uint8)).ravel()[cells]
     peaks, first = np.unique(cells[is_best], return_index=True)
     chosen = np.flatnonzero(is_best)[first]
     # One vivid pixel is noise, and a wide area of a dull colour is ground.
@@ -144,32 +148,36 @@ def _measure(half: np.ndarray, codes: np.ndarray, seeds: np.ndarray, name: str) 
     ring = _ring(codes, xyxy[:, :2] + sides / 2, 0.7 * sides + 3)
     around, mixed = code_points()[ring], _MIXED / sides.min(1, keepdims=True).clip(2)
     unmixed = np.clip(rgb + mixed * (rgb - code_rgb()[ring].mean(1)), 0, 255)
-    contrast = np.sort(np.linalg.norm((around - own[:, None]) * axes, axis=2), axis=1)[:, _LIKEST]
-    step, shares = _step(codes), np.zeros(len(xyxy))
+    contrast = np.sqrt(np.sort(_squares((around - own[:, None]) * axes))[:, _LIKEST])
+    step = _step(codes)
     sample = codes[::step, ::step]
     in_samples = np.ceil(np.maximum(np.add(xyxy, (-2, -2, 2, 2)), 0) / step).astype(int)
-    for index, (x1, y1, x2, y2) in enumerate(in_samples.tolist()):
-        held = code_points()[sample[y1:y2, x1:x2].ravel()]
-        shares[index] = likeness(own[index : index + 1], held).sum() / sample.size
+    held = [sample[y1:y2, x1:x2].ravel() for x1, y1, x2, y2 in in_samples.tolist()]
+    owners = np.repeat(np.arange(len(held)), [len(each) for each in held])
+    alike = _fade(_squares(code_points().take(np.concatenate(held), axis=0) - own.take(owners, axis=0)))
+    shares = np.bincount(owners, alike, len(held)) / sample.size
     return Patches(2 * xyxy, rgb, unmixed, contrast, shares)
 
 
 def _to_cores(codes: np.ndarray, seeds: np.ndarray, name: str) -> np.ndarray:
     """Move each seed to the purest pixel near it. The rarest is often on the rim, mixed with the ground."""
-    xy = np.clip(seeds[:, None] + _NEIGHBOURS, 0, np.subtract(codes.shape[::-1], 1))
-    near = codes[xy[..., 1], xy[..., 0]]
+    x, y = (np.clip(seeds[:, [at]] + _NEIGHBOURS[:, at], 0, codes.shape[1 - at] - 1) for at in (0, 1))
+    near = codes[y, x]
     purity = code_matches(name)[near]
     if colour_of(name).has_hue:
-        tints = code_points()[near][..., 1:]
-        chromas = np.linalg.norm(tints, axis=2)
-        purity = purity * chromas * ((tints * tints[:, :1]).sum(2) > _SAME_HUE * chromas * chromas[:, :1])
-    return xy[np.arange(len(xy)), purity.argmax(1)]
+        a, b = code_points()[:, 1][near], code_points()[:, 2][near]
+        chromas = np.sqrt(a * a + b * b)
+        purity = purity * chromas * (a * a[:, :1] + b * b[:, :1] > _SAME_HUE * chromas * chromas[:, :1])
+    best = np.arange(len(seeds)), purity.argmax(1)
+    return np.stack([x[best], y[best]], axis=1)
 
 
 def _outlines(half: np.ndarray, codes: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The box and colour of the patch round each seed that no better patch holds."""
-    own = code_points()[codes[seeds[:, 1], seeds[:, 0]]]
-    grounds = [np.median(code_points()[_ring(codes, seeds, np.full((1, 2), r))], axis=1) for r in _GROUND_AT]
+    xs, ys = np.ascontiguousarray(seeds.T)
+    own = code_points()[codes[ys, xs]]
+    rings = (code_points().take(_ring(codes, seeds, np.full((1, 2), r), 3), axis=0) for r in _GROUND_AT)
+    grounds = [np.sort(ring, axis=1)[:, 3:5].mean(1) for ring in rings]  # the median of eight
     limits = np.maximum(_EDGE * np.abs(own - grounds).max((0, 2)), _ALIKE).tolist()
     is_free = np.ones(len(seeds), bool)
     rows: list[tuple[float, ...]] = []
@@ -180,11 +188,11 @@ def _outlines(half: np.ndarray, codes: np.ndarray, seeds: np.ndarray) -> tuple[n
             (left, top, right, bottom), mean, is_whole = _flood(half, codes, x, y, limits[index], stride)
             if is_whole:
                 break
-        rows.append((left, top, right, bottom, *(half[y, x] / 2 + np.divide(mean, 2))))
+        rows.append((left, top, right, bottom, *half[y, x].tolist(), *mean))
         gap = 2 + stride
-        is_free &= ((seeds < (left - gap, top - gap)) | (seeds >= (right + gap, bottom + gap))).any(1)
-    table = np.array(rows, np.float32).reshape(-1, 7)
-    return table[:, :4], table[:, 4:]
+        is_free &= (xs < left - gap) | (xs >= right + gap) | (ys < top - gap) | (ys >= bottom + gap)
+    table = np.array(rows, np.float32).reshape(-1, 10)
+    return table[:, :4], (table[:, 4:7] + table[:, 7:]) / 2
 
 
 def _flood(
@@ -205,9 +213,9 @@ def _flood(
     return (max(left, 0), max(top, 0), right, bottom), mean[:3], is_whole
 
 
-def _ring(codes: np.ndarray, centres_xy: np.ndarray, radii_xy: np.ndarray) -> np.ndarray:
-    """(N, 24): the pixels on an ellipse round each centre. Beyond the edge, those across from them."""
-    offsets = radii_xy[:, None] * _AROUND
+def _ring(codes: np.ndarray, centres_xy: np.ndarray, radii_xy: np.ndarray, step: int = 1) -> np.ndarray:
+    """Pixels on an ellipse round each centre, a row each. Beyond the edge, those across from them."""
+    offsets = radii_xy[:, None] * _AROUND[::step]
     xy, last = centres_xy[:, None] + offsets, np.subtract(codes.shape[::-1], 1)
     xy = np.clip(np.where((xy < 0) | (xy > last), xy - 2 * offsets, xy), 0, last).astype(int)
     return codes[xy[..., 1], xy[..., 0]]
