@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--recipe",
-        default="fine-tune",
-        help="fine-tune (the default, which starts from the bundled models), bundled, paper, or a YAML file",
+        help="verdicts (the default for a review's labels), fine-tune (the default for others), bundled, "
+        "thermal, paper, or a YAML file",
     )
     parser.add_argument(
         "--set",
@@ -52,25 +52,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from sar_detect.evaluation.judged import read_judged
     from sar_detect.evaluation.labels import read_labels
     from sar_detect.sources.discovery import find_photos
     from sar_detect.training.recipe import read_recipe
 
     if (args.workers or 0) < 0:
         raise UsageError("--workers cannot be negative")
-    recipe = read_recipe(args.recipe, args.set)
-    labelled = [photo for path in args.labels for photo in read_labels(path, args.photos, args.person_class)]
+    sets = [(path, read_labels(path, args.photos, args.person_class)) for path in args.labels]
+    labelled = [photo for _, photos in sets for photo in photos]
+    judged = {photo: boxes for each in sets for photo, boxes in read_judged(*each).items()}
+    is_review = judged and all(photo.path in judged for photo in labelled) and not args.unlabelled
+    recipe = read_recipe(args.recipe or ("verdicts" if is_review else "fine-tune"), args.set)
     unlabelled = find_photos(args.unlabelled)
     if args.unlabelled and not unlabelled:
         raise UsageError(f"there are no photos in {', '.join(args.unlabelled)}")
 
+    from sar_detect.training.comparing import Comparison
     from sar_detect.training.fit import fit
 
     logging.basicConfig(format="%(message)s")
     logging.getLogger("sar_detect").setLevel(
         logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR
     )
-    if models := fit(recipe, labelled, args.out, unlabelled, args.masks, args.workers):
-        engines = " ".join(f'--engine "{model}"' for model in models)
-        print(f"Test with:   sar-detect eval LABELS {engines}\nSearch with: sar-detect run PHOTOS {engines}")
+    comparisons: list[Comparison] = []
+    models = fit(recipe, labelled, args.out, unlabelled, args.masks, args.workers, judged, comparisons.append)
+    engines = " ".join(f'--engine "{model}"' for model in models)
+    if models:
+        print(f"Test with:   sar-detect eval LABELS {engines}")
+    if models and not any(comparison.faults for comparison in comparisons):
+        print(f"Search with: sar-detect run PHOTOS {engines}")
+    for comparison in comparisons:
+        print(f"\n{comparison}")
     return 0

@@ -11,6 +11,8 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence
 
+import shapely
+
 from sar_detect.errors import SarError
 from sar_detect.geo.areas import Area
 from sar_detect.geo.ground import IF_LEVEL
@@ -20,8 +22,6 @@ from sar_detect.mission.mission import Mission
 from sar_detect.store.records import FrameRecord, GapRecord, PictureRecord, Record, Sighting, WindowRecord
 
 if TYPE_CHECKING:
-    from shapely import MultiPolygon
-
     from sar_detect.reports.basemap import Basemap
     from sar_detect.reports.regions import Region
 
@@ -177,7 +177,7 @@ class Report:
         return {each: self.mission.coverage(self._area, each) for each in sensors if "thermal" in sensors}
 
     @property
-    def thermal_ground(self) -> MultiPolygon | None:
+    def thermal_ground(self) -> shapely.MultiPolygon | None:
         """If it is not simply all the ground scanned."""
         return self.sensors["thermal"].scanned if len(self.sensors) > 1 else None
 
@@ -240,7 +240,7 @@ class Report:
         if lost := mission.counts[GapRecord, "failed"]:
             yield f"Video NOT searched: {counted(lost, 'break')}."
         for colour, count in mission.colours.items():
-            yield f"Searched for {colour} things: {count:,} of {counted(mission.colour_pictures, 'colour picture')}."
+            yield f"Colour search, {colour}: {count:,} of {counted(mission.colour_pictures, 'picture')}."
         if looked := sum(key in mission.records for key in mission.verdicts.looked):
             yield f"Looked through by eye: {counted(looked, 'picture')}."
 
@@ -259,6 +259,13 @@ def elsewhere(region: Region, main: Region) -> str:
     counts = (region.pictures, "picture"), (len(region.finds), "find")
     things = ["part of the search area"] * region.has_area + [counted(*each) for each in counts if each[0]]
     return f"{' and '.join(things) or 'a find'}, {region.way_from(main)}"
+
+
+def heart_of(gap: shapely.Geometry) -> shapely.Point:
+    """A place well inside it, even if it is a ring or a crescent."""
+    core = gap.buffer(-gap.area / gap.length, 1) if gap.length else gap
+    parts = shapely.get_parts(core or gap)
+    return max(parts, key=shapely.area, default=gap).representative_point()
 
 
 def stable_id(*names: str) -> str:

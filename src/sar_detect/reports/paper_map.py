@@ -13,7 +13,7 @@ import simplejpeg
 
 from sar_detect.errors import SarError
 from sar_detect.geo.coordinates import coordinate_formats
-from sar_detect.reports.contents import Entry, Report, counted
+from sar_detect.reports.contents import Entry, Report, counted, heart_of
 from sar_detect.reports.mercator import View, cover, to_world, world_m
 from sar_detect.reports.photo_map import PhotoMap
 from sar_detect.reports.regions import Region
@@ -151,7 +151,7 @@ def _labels(view: View, dots: list[Dot], gaps: np.ndarray) -> Iterator[Label]:
     for dot in reviewed:
         cv2.circle(taken, (int(dot.x / _CELL), int(dot.y / _CELL)), 6 // _CELL, [1], cv2.FILLED)
     others = [dot for dot in dots if dot.entry.verdict == "unreviewed" and dot.entry.find.number]
-    spots = shapely.point_on_surface(gaps[:_MOST_GAP_LABELS])
+    spots = map(heart_of, gaps[:_MOST_GAP_LABELS])
     wanted = [
         *((dot.entry.name, dot.entry.verdict, dot.x, dot.y) for dot in reviewed),
         *((f"Gap {number}", "gap", at.x, at.y) for number, at in enumerate(spots, 1) if not at.is_empty),

@@ -8,6 +8,7 @@ from typing import Iterable, NamedTuple
 import numpy as np
 import shapely
 
+from sar_detect.geo.plane import Plane
 from sar_detect.mission.coverage import Coverage
 from sar_detect.mission.finds import Find
 from sar_detect.mission.mission import Mission
@@ -31,8 +32,6 @@ class Region(NamedTuple):
 
     def way_from(self, other: Region) -> str:
         """As in "17 km to the north-east"."""
-        from sar_detect.geo.plane import Plane
-
         here, there = to_lonlat(np.array([other.middle, self.middle]))
         east, north = Plane(here[1], here[0]).to_metres(there[None])[0] / 1000
         points = "north", "north-east", "east", "south-east", "south", "south-west", "west", "north-west"
@@ -41,7 +40,7 @@ class Region(NamedTuple):
 
 
 def regions_of(mission: Mission, coverage: Coverage, finds: Iterable[Find]) -> list[Region]:
-    """Groups of the pictures and `finds`, too far apart for one map. First the search area, or the largest."""
+    """Groups of pictures and `finds`, too far apart for one map. The search area or the largest is first."""
     placed = [(find, position[1::-1]) for find in finds if (position := find.position)]
     cameras = [place[::-1] for record in mission.pictures if (place := record.place)]
     sectors = shapely.get_parts(coverage.area)

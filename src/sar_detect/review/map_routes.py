@@ -88,7 +88,7 @@ def map_routes(opened: Callable[[], Opened]) -> Blueprint:
 def _ground(search: Opened) -> dict[str, Any]:
     import shapely
 
-    from sar_detect.reports.contents import area_text, elsewhere
+    from sar_detect.reports.contents import area_text, elsewhere, heart_of
     from sar_detect.reports.regions import regions_of
 
     def rings(polygons: Any) -> list[list[list[float]]]:
@@ -110,7 +110,7 @@ def _ground(search: Opened) -> dict[str, Any]:
         "gap_names": [
             [
                 f"Gap {number}, {area_text(gap.area_m2)}",
-                *gap.outline.representative_point().coords[0],
+                *heart_of(gap.outline).coords[0],
                 gap.area_m2,
             ]
             for number, gap in enumerate(coverage.gaps[:_MOST_NAMED_GAPS], 1)

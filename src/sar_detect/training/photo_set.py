@@ -68,7 +68,8 @@ def split_photos(photos: Sequence[LabelledPhoto], unlabelled: Sequence[Path], re
     chosen = _held_out_groups(Counter(map(_group, photos)), recipe.hold_out)
     rest = sorted((p for p in photos if _group(p) not in chosen), key=lambda p: _scramble(p.path.name))
     keep = round(recipe.label_share * len(rest))
-    if not any(len(photo.xyxy) for photo in rest[:keep]):
+    can_do_without = keep and all(model.start_from and model.paste for model in recipe.models.values())
+    if not (can_do_without or any(len(photo.xyxy) for photo in rest[:keep])):
         raise UsageError(
             "no labelled people are left to train on: check the labels, hold_out and label_share"
         )

@@ -176,9 +176,9 @@ class Recipe(Settings):
         for position, (name, model) in enumerate(self.models.items()):
             if not (model.architecture or model.start_from):
                 raise ValueError(f"{name} needs an architecture, or a model to start from")
-            if model.role == "judge" and (model.start_from or model.distil or not model.alarms_from):
+            if model.role == "judge" and (model.distil or bool(model.start_from) == bool(model.alarms_from)):
                 raise ValueError(
-                    f"{name} is a judge, which needs alarms_from, and takes no start_from or distil"
+                    f"{name} is a judge, which needs either alarms_from or start_from, and takes no distil"
                 )
             if model.prune_to and not model.start_from:
                 raise ValueError(f"{name}: prune_to needs a trained model to start from")
