@@ -1,10 +1,7 @@
 """The review server, without a browser."""
 
 import json
-import re
 import socket
-import subprocess
-import sys
 import urllib.request
 from contextlib import contextmanager
 
@@ -22,6 +19,7 @@ from sar_detect.sources.tags import Tags
 from sar_detect.store.records import PhotoRecord
 from tests.folders import read_records, write
 from tests.geo.scenes import pose, searched
+from tests.review.driving import command
 
 
 @pytest.fixture
@@ -123,7 +121,7 @@ def test_a_folder_without_results_is_a_wrong_call(tmp_path, capsys):
 
 
 def test_a_weak_find_is_listed_when_asked_for_or_judged(client, mission):
-    *strong, weak = client.get("/api/mission?weak_from=0").json["finds"]
+    *strong, weak = client.get("/api/mission?min_score=0").json["finds"]
     assert (
         weak["number"] is None
         and create_app(mission.folder).test_client().get("/api/mission").json["finds"] == strong
@@ -139,7 +137,7 @@ def test_a_page_is_sent_only_what_has_changed(client, mission):
     assert client.get(f"/api/wait?since={cursor}").json["has_news"]
     news = client.get(f"/api/mission?since={cursor}").json
     assert [(find["number"], find["seen"]) for find in news["finds"]] == [(2, 2)] and not news["afresh"]
-    assert {photo["name"] for photo in news["photos"]} == {"late.jpg"}
+    assert {photo["source"] for photo in news["photos"]} == {"late.jpg"}
     assert client.get(f"/api/mission?since={news['cursor']}").json["finds"] == []
     assert create_app(mission.folder).test_client().get(f"/api/mission?since={cursor}").json["afresh"]
 
@@ -163,18 +161,12 @@ def test_a_port_in_use_is_a_wrong_call(mission, capsys):
 @contextmanager
 def given_a_verdict(mission, prelude=""):
     """The real command, once it has answered a verdict."""
-    program = f"{prelude}\nimport sys, sar_detect.cli.main as m; sys.exit(m.sar_detect())"
-    command = [sys.executable, "-c", program, "review", str(mission.folder), "--no-browser"]
     sighting = mission.first_sighting.id
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            url = re.search(r"http://127\.0\.0\.1:\d+/", server.stdout.readline())[0]
-            body = json.dumps({"sightings": [sighting], "verdict": "person"}).encode()
-            request = urllib.request.Request(f"{url}api/verdict", body, {"Content-Type": "application/json"})
-            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
-            yield server
-        finally:
-            server.kill()
+    with command("review", mission.folder, prelude=prelude) as (server, url):
+        body = json.dumps({"sightings": [sighting], "verdict": "person"}).encode()
+        request = urllib.request.Request(f"{url}api/verdict", body, {"Content-Type": "application/json"})
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
+        yield server
     assert Mission(mission.folder).observation(sighting).review.verdict == "person"
 
 

@@ -68,7 +68,7 @@ class Learner:
             return []
         shifts = learnt_shifts(self._embeddings[: len(facts)], labels)[rows]
         # Those without an embedding keep their place among the rest.
-        shifts[~is_known] = shifts[is_known].mean()
+        shifts[~is_known] = np.median(shifts[is_known])
         return self._best(rows, facts["logit"][rows] + shifts, most)
 
     def look_alikes(self, key: FindKey, min_score: float, most: int) -> list[FindKey]:
