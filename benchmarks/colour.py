@@ -3,7 +3,7 @@
 python benchmarks/colour.py FLIGHT... [--photos 16] [--size 15 8] [--colour orange]
 
 Each photo gets six scraps of one colour at a time, three of them in shade. A scrap is found when a clue from
-the default minimum score up lies on it. The finder was designed on Garfield and Lewis.
+the default minimum score up lies on it. The finder was designed on Garfield, Lewis and HERIDAL's scree.
 """
 
 from __future__ import annotations

@@ -58,6 +58,17 @@ def test_autumn_leaves_do_not_flood_the_list():
     assert len(found.with_min_score(CLEAR)) <= 4
 
 
+def test_the_specks_of_a_sharpened_picture_of_scree_are_not_clues():
+    stones = cv2.GaussianBlur(np.random.default_rng(0).normal(size=(900, 1200)), (0, 0), 2.5) > 0.02
+    rgb = cv2.GaussianBlur(
+        np.where(stones[..., None], (235, 200, 160), (70, 45, 32)).astype(np.uint8), (0, 0), 1
+    )
+    rgb[400:408, 600:615] = ORANGE
+    rgb = cv2.addWeighted(rgb, 2.4, cv2.GaussianBlur(rgb, (0, 0), 1.5), -1.4, 0)
+    found = find(rgb, "orange").with_min_score(CLEAR)
+    np.testing.assert_allclose(centres(found.xyxy), [(607, 404)], atol=3)
+
+
 def test_a_colour_that_is_common_elsewhere_in_the_flight_is_less_unusual():
     rgb = ground((300, 200, (15, 8), LEAF))
     assert find(rgb, "unusual", [autumn()]).scores.max(initial=0) < find(rgb, "unusual").scores[0] - 0.2

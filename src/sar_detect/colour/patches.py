@@ -38,6 +38,7 @@ _ALIKE = 5.0  # the distance between colours of one material
 _MIXED = 1.2  # pixels of a patch's width that are really ground
 _SAME_HUE = 0.8  # a cosine
 _NEIGHBOURS = np.array(list(product((0, -1, 1, -2, 2), repeat=2)))
+_MIDDLE = np.arange(-3, 3)  # at full size
 _AROUND = np.stack([f(np.linspace(0, 2 * np.pi, 24, endpoint=False)) for f in (np.cos, np.sin)], axis=1)
 
 
@@ -46,6 +47,8 @@ class Patches(NamedTuple):
     rgb: np.ndarray  # (N, 3): the colour of each one's core
     unmixed: np.ndarray  # the same, less the ground that blur may have mixed into a small one
     contrast: np.ndarray  # the distance from the likest of the colours round it
+    clutter: np.ndarray  # the spread of lightness round it, in CIELAB
+    grain: np.ndarray  # and of grey levels in its middle
     own_share: np.ndarray  # what it adds itself to the picture's share of its colour
 
 
@@ -60,7 +63,7 @@ def scan(rgb: np.ndarray, names: Sequence[str]) -> tuple[np.ndarray, list[Patche
     strips = np.array_split(codes.ravel(), codes.size // _STRIP_PIXELS + 1)
     at = np.flatnonzero(np.concatenate([is_wanted.take(strip) for strip in strips]))
     seeds = [_seeds(at, codes, worth) for worth in worths]
-    return palette, [_measure(half, codes, *each) for each in zip(seeds, names)]
+    return palette, [_measure(rgb, half, codes, *each) for each in zip(seeds, names)]
 
 
 def measure_palette(rgb: np.ndarray) -> np.ndarray:
@@ -138,12 +141,12 @@ def _seeds(at: np.ndarray, codes: np.ndarray, worth: np.ndarray) -> np.ndarray:
     return np.stack([x[chosen], y[chosen]], axis=1)
 
 
-def _measure(half: np.ndarray, codes: np.ndarray, seeds: np.ndarray, name: str) -> Patches:
+def _measure(full: np.ndarray, half: np.ndarray, codes: np.ndarray, seeds: np.ndarray, name: str) -> Patches:
     # White, grey and black have only their lightness to stand out by.
     axes = np.array([1 if colour_of(name).has_hue else 0.6 / LIGHTNESS_WEIGHT, 1, 1], np.float32)
     xyxy, rgb = _outlines(half, codes, _to_cores(codes, seeds[:_MOST_SEEDS], name))
     if not len(xyxy):
-        return Patches(xyxy, rgb, rgb, np.empty(0), np.empty(0))
+        return Patches(xyxy, rgb, rgb, *np.empty((4, 0)))
     own, sides = points(rgb), xyxy[:, 2:] - xyxy[:, :2]
     ring = _ring(codes, xyxy[:, :2] + sides / 2, 0.7 * sides + 3)
     around, mixed = code_points()[ring], _MIXED / sides.min(1, keepdims=True).clip(2)
@@ -156,7 +159,10 @@ def _measure(half: np.ndarray, codes: np.ndarray, seeds: np.ndarray, name: str) 
     owners = np.repeat(np.arange(len(held)), [len(each) for each in held])
     alike = _fade(_squares(code_points().take(np.concatenate(held), axis=0) - own.take(owners, axis=0)))
     shares = np.bincount(owners, alike, len(held)) / sample.size
-    return Patches(2 * xyxy, rgb, unmixed, contrast, shares)
+    middles = (xyxy[:, :2] + xyxy[:, 2:]).astype(int)
+    x, y = (np.clip(middles[:, [at]] + _MIDDLE, 0, full.shape[1 - at] - 1) for at in (0, 1))
+    clutter, grain = around[..., 0].std(1) / LIGHTNESS_WEIGHT, full[y[:, :, None], x[:, None], 1].std((1, 2))
+    return Patches(2 * xyxy, rgb, unmixed, contrast, clutter, grain, shares)
 
 
 def _to_cores(codes: np.ndarray, seeds: np.ndarray, name: str) -> np.ndarray:
