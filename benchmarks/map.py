@@ -46,7 +46,9 @@ def timed(title, work, *arguments):
 
 def fetch_screen(client, x, y, side):
     zoom = round(math.log2(SCREEN_PX / side / TILE_PX))
-    columns, rows = (range(int((at - side / 2) * 2**zoom), int((at + side / 2) * 2**zoom) + 1) for at in (x, y))
+    columns, rows = (
+        range(int((at - side / 2) * 2**zoom), int((at + side / 2) * 2**zoom) + 1) for at in (x, y)
+    )
     assert 200 in {client.get(f"/tiles/photos/{zoom}/{i}/{j}").status_code for i in columns for j in rows}
 
 

@@ -3,9 +3,11 @@
 import csv
 import json
 import os
+import re
 import shutil
 import sys
 import uuid
+import zipfile
 from pathlib import Path
 from unittest import mock
 
@@ -14,19 +16,21 @@ import pytest
 import shapely
 from PIL import Image
 
+from sar_detect import Mission
 from sar_detect.cli.main import sar_detect
 from sar_detect.evaluation.labels import read_labels
 from sar_detect.geo.areas import read_area
 from sar_detect.geo.camera import Pose
 from sar_detect.geo.shapes import shapes_in
-from sar_detect.reports import page
+from sar_detect.reports import pictures
+from sar_detect.reports.contents import area_text
 from sar_detect.reports.formats import FORMATS
 from sar_detect.store.actions import Action, append_action
 from sar_detect.store.folder import Writer
 from sar_detect.store.identity import file_id, printable
 from sar_detect.store.records import GapRecord, Input, Run
 from tests.folders import read_records, write
-from tests.geo.scenes import SIZE_WH, lat_lon, pose, searched
+from tests.geo.scenes import GEOD, SIZE_WH, lat_lon, pose, searched
 
 NOTE = '=1+1 <img src=x onerror="document.title=1"> & "red", Ångström\x0b\nsecond line'
 PERSON = lat_lon(10, 0)
@@ -157,6 +161,57 @@ def test_kml(report):
     assert not is_in_hole(shapely.geometry.shape(p.geometry) for p in placemarks if p.name == "Scanned")
 
 
+def test_kmz_carries_each_find_s_pictures(report):
+    fastkml = pytest.importorskip("fastkml")
+    with zipfile.ZipFile(report("kmz")) as archive:
+        first, *files = archive.namelist()
+        kml = fastkml.KML.from_string(archive.read(first).decode().partition("?>")[2])
+        assert {Image.open(archive.open(name)).size for name in files} == {(384, 384)}
+    balloons = {p.name: p.description or "" for p in fastkml.utils.find_all(kml, of_type=fastkml.Placemark)}
+    assert sorted(re.findall(r'<img src="(.*?)"', "".join(balloons.values()))) == sorted(files)
+    assert balloons["#1 person"].count("<img") == 2 and "&lt;img src=x" in balloons["#1 person"]
+
+
+def test_each_piece_of_a_gap_has_its_own_name_and_area(report):
+    pieces = [f for f in json.loads(report("caltopo").read_bytes())["features"] if f["geometry"]]
+    pieces = {f["properties"]["title"]: f for f in pieces if f["properties"]["title"].startswith("Gap")}
+    assert list(pieces) == ["Gap 1-1", "Gap 1-2", "Gap 2"]
+    for piece in pieces.values():
+        area_m2 = abs(GEOD.geometry_area_perimeter(shapely.geometry.shape(piece["geometry"]))[0])
+        assert piece["properties"]["description"].startswith(f"{area_text(area_m2)} not scanned.")
+    for name in "gaps", "gpx":
+        assert re.findall("<name>(Gap .*?)<", report(name).read_text("utf-8")) == list(pieces)
+
+
+@pytest.mark.parametrize("name", ["html", "sheet", "kml", "gpx", "caltopo", "geojson", "csv"])
+def test_a_disputed_find_is_reported_with_who_said_what(report, folder, name):
+    mission = Mission(folder)
+    ids = [sighting.id for _, sighting in mission.catalogue.finds[6].sightings]
+    mission.reviewer("Anna").judge(ids, "person")
+    mission.reviewer("Ben").judge(ids, "not")
+    text = report(name).read_text("utf-8")
+    assert "Anna: person; Ben: not" in text
+    assert ",True,Anna" in text if name == "csv" else "#6 person (disputed)" in text.lower()
+
+
+def test_each_sensor_has_its_own_coverage_and_finds_say_who_found_them(tmp_path, capsys):
+    warm, clue = searched(pose(50, 0), [(2000, 1500)], sensor="thermal"), searched(pose(), [(400, 400)])
+    warm.detections[0].finder = "thermal"
+    clue.detections[0].finder, clue.detections[0].matches = "colour", {"orange": 0.9}
+    write(tmp_path, [warm, clue])
+    assert sar_detect(["report", str(tmp_path), "--format", "geojson"]) == 0
+    said = capsys.readouterr().out
+    assert "Ground scanned: 1.1 ha" in said and re.search("By the thermal camera: 7,(499|500) m²", said)
+    facts = [
+        f["properties"] for f in json.loads((tmp_path / "reports/finds.geojson").read_bytes())["features"]
+    ]
+    assert [(f["title"], f["finder"], f["colour"], f["sensor"]) for f in facts[:2]] == [
+        ("#1 unreviewed (possible person, thermal)", "thermal", "", "thermal"),
+        ("#2 unreviewed (possible clue, orange)", "colour", "orange", "colour"),
+    ]
+    assert [f["kind"] for f in facts[2:]] == ["scanned", "thermal"]
+
+
 def test_gpx(report):
     gpx = pytest.importorskip("gpxpy").parse(report("gpx").read_text(encoding="utf-8"))
     person = gpx.waypoints[0]
@@ -238,13 +293,11 @@ def test_coco_teaches_only_what_was_judged(report, original):
     np.testing.assert_array_equal(first.ignore_xyxy[:, 0], [3785, 185])  # the clue and the weak candidate
 
 
-def test_coco_leaves_out_changed_photos_and_those_that_miss_a_known_person(report, folder, original, capsys):
-    missing = searched(pose(0, 10), [(100, 100)], path=str(original / "blank.jpg"))
+def test_coco_leaves_out_a_changed_photo(report, folder, original, capsys):
     changed = searched(pose(0, 900), [(100, 100)], path=str(original / "blank.jpg"), id="another")
-    for record in (missing, changed):
-        write(folder, [record]).judge([record.detections[0].id], "not")
+    write(folder, [changed]).judge([changed.detections[0].id], "not")
     assert len(read_labels(report("coco"))) == 2
-    assert capsys.readouterr().out.count("Left out 1 reviewed picture") == 2
+    assert "Left out 1 reviewed picture: moved or changed" in capsys.readouterr().out
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
@@ -262,7 +315,7 @@ def test_coco_knows_a_photo_as_large_as_a_video(report, monkeypatch):
 
 
 def test_html_in_chromium(report, folder, browser, monkeypatch):
-    monkeypatch.setattr(page, "UNREVIEWED_PICTURES", 2)
+    monkeypatch.setattr(pictures, "UNREVIEWED_PICTURES", 2)
     with Writer(folder) as writer:
         writer.append(Run(inputs="card two", id="stopped", files=[Input("a.jpg", 1, "a", "a")]))
     write(folder, [GapRecord(source="clip.mp4", status="failed", reason="no signal", time_s=61.5, end_s=70)])
@@ -290,8 +343,11 @@ def test_html_in_chromium(report, folder, browser, monkeypatch):
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_search_that_found_nothing(tmp_path, name, capsys):
     write(tmp_path, [searched(Pose())])
-    assert sar_detect(["report", str(tmp_path), "--format", name]) == (2 if name == "coco" else 0)
-    assert name == "coco" or "1 searched picture could not be put on the map" in capsys.readouterr().out
+    assert sar_detect(["report", str(tmp_path), "--format", name]) == (2 if name in ("coco", "sheet") else 0)
+    assert (
+        name in ("coco", "sheet")
+        or "1 searched picture could not be put on the map" in capsys.readouterr().out
+    )
 
 
 def test_wrong_calls_lose_nothing(folder, original, tmp_path):

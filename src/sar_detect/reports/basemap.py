@@ -124,7 +124,9 @@ class GeoTiff:
         rgba = np.dstack([pixels.rgb, ~cv2.inRange(pixels.rgb, _CLEAR, _CLEAR)])  # type: ignore[call-overload]
         mesh = ((mesh - start) * size / (end - start) - 0.5).astype(np.float32)
         places = _enlarged(_enlarged(mesh, view.height).swapaxes(0, 1), view.width).swapaxes(0, 1)
-        return cv2.remap(rgba, np.ascontiguousarray(places), None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+        rgba = cv2.remap(rgba, np.ascontiguousarray(places), None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+        rgba[rgba[..., 3] < 255] = 0  # at the edge, the colour that stands for no data has blended in
+        return rgba
 
 
 Basemap = Union[MbTiles, GeoTiff]

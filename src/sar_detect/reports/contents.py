@@ -263,8 +263,8 @@ def elsewhere(region: Region, main: Region) -> str:
 
 def heart_of(gap: shapely.Geometry) -> shapely.Point:
     """A place well inside it, even if it is a ring or a crescent."""
-    core = gap.buffer(-gap.area / gap.length, 1) if gap.length else gap
-    parts = shapely.get_parts(core or gap)
+    depth = gap.area / (gap.length or 1)
+    parts = shapely.get_parts(gap.simplify(depth / 4).buffer(-depth, 1) or gap)
     return max(parts, key=shapely.area, default=gap).representative_point()
 
 

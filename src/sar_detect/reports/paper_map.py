@@ -23,7 +23,7 @@ _HEIGHTS, _SHEET_HEIGHT, _MARGIN = (300, 560), 340, 40
 _LEAST_AROUND_M = 40  # what a sheet shows on every side of its find
 _PRINT_TIMES = 2  # a picture's pixels to one unit, which is about 200 to the inch
 _GRID_SPACING = 75  # the least
-_LETTER_WIDTH, _LINE_HEIGHT, _CELL = 7.5, 14, 2
+_LETTER_WIDTH, _LINE_HEIGHT, _CELL = 8.6, 14, 2
 _MOST_UNREVIEWED_LABELS, _MOST_GAP_LABELS, _BESIDE = 60, 30, 9
 
 

@@ -39,14 +39,14 @@ def pictures_of(report: Report, entry: Entry) -> Pictures:
     folder, sensor, pictures, no_picture = report.mission.folder, entry.record.sensor, [], None
     for record, sighting in (each.shown for each in entry.find.observations):
         try:
-            caption = f"Seen by the {record.sensor} camera"
+            caption = f"Seen in {record.sensor}"
             pictures.append(Picture(crop_jpeg(folder, record, sighting), caption, record.sensor != sensor))
         except SarError as error:
             no_picture = str(error) if sighting is entry.sighting else no_picture
     shown = None if no_picture else pictures.pop(0)
     for record, box in report.mission.twin_views(entry.find):
         with suppress(SarError):  # the card has gone
-            caption = f"The same place, by the {record.sensor} camera"
+            caption = f"Same place, in {record.sensor}"
             pictures.append(Picture(find_picture(whole_rgb(folder, record), box), caption, True))
     return Pictures(shown, sorted(pictures, key=lambda each: not each.shows_other_sensor), no_picture)
 

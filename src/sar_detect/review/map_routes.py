@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from flask import Blueprint, Response, abort, request
 
+from sar_detect.mission.mission import Mission
 from sar_detect.review.web import as_json
 
 if TYPE_CHECKING:
@@ -71,11 +72,9 @@ def map_routes(opened: Callable[[], Opened]) -> Blueprint:
             abort(404)
         search, min_score = opened(), request.args.get("min_score", type=float)
         numbers = request.args.getlist("find", int)
-        with search.listing.lock:
-            search.listing.hold_weak_from(1 if min_score is None else min_score)
-            mission = search.listing.mission
-            mission.refresh()
-            report = render_report(mission, name, search.area, min_score, search.basemaps, numbers)
+        # It has a Mission of its own, so that no reviewer waits while its maps are drawn.
+        mission = Mission(search.listing.mission.folder, 1 if min_score is None else min_score)
+        report = render_report(mission, name, search.area, min_score, search.basemaps, numbers)
         headers = {"File-Name": FORMATS[name].file_name, "Notes": json.dumps(report.notes)}
         shown = "inline" if name == "sheet" else "attachment"
         headers["Content-Disposition"] = f"{shown}; filename={FORMATS[name].file_name}"

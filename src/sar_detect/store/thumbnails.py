@@ -47,7 +47,7 @@ def shrunk(rgb: np.ndarray, longer_px: int) -> np.ndarray:
         return np.ascontiguousarray(rgb)
     width, height = (max(round(side * scale), 1) for side in rgb.shape[1::-1])
     sampled = cv2.resize(rgb, (2 * width, 2 * height)) if scale < 0.5 else rgb
-    return cv2.resize(sampled, (width, height), interpolation=cv2.INTER_AREA)
+    return cv2.resize(sampled, (width, height))
 
 
 def _path(folder: Path, record: PictureRecord) -> Path:

@@ -26,8 +26,8 @@ from sar_detect.models.digest import model_digest
 from sar_detect.models.graphs import load_model, save_model
 from sar_detect.models.int8 import calibration_path
 from sar_detect.runtime.backends.choice import open_backend
-from sar_detect.runtime.judging import cut_windows
 from sar_detect.runtime.model import Model
+from sar_detect.runtime.scoring import cut_windows
 from sar_detect.sources.photos import read_photo
 from sar_detect.sources.quality import restore_and_judge
 from sar_detect.training.photo_set import Split
