@@ -34,7 +34,12 @@ ROWS = {
     "int8-signed": ("onnxruntime", "int8"),  # the file exactly as it is written, as TensorRT also reads it
 }
 MOST_AP50_LOSS = {"fp16-rounded": 0.003, "int8": 0.01, "int8-no-vnni": 0.01, "int8-signed": 0.01}
-TIMED_BATCHES = {"expert": (8, 80, 80, 3), "scout": (1, 768, 1024, 3), "judge": (5, 112, 112, 3)}
+TIMED_BATCHES = {
+    "expert": (8, 80, 80, 3),
+    "scout": (1, 768, 1024, 3),
+    "judge": (5, 112, 112, 3),
+    "sieve": (32, 48, 48, 3),
+}
 
 
 def rounded_to_fp16(path: Path, folder: Path) -> Path:

@@ -77,7 +77,7 @@ def blob_cascade(folder, **options):
     return [blob_model(folder / f"{role}.onnx", role, **options) for role in ("scout", "expert")]
 
 
-def judge_model(path, for_it=2.0, against=-6.0, batch="N"):
+def judge_model(path, for_it=2.0, against=-6.0, batch="N", role="judge"):
     """It is against any box on black ground. Its embedding is the colour in the corner of its window."""
     onnx = pytest.importorskip("onnx")
     from onnx import TensorProto, helper, numpy_helper
@@ -100,9 +100,7 @@ def judge_model(path, for_it=2.0, against=-6.0, batch="N"):
         ],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
-    helper.set_model_props(
-        model, {METADATA_KEY: ModelSpec((JUDGE_PX,), (((24, 24),),), role="judge").to_json()}
-    )
+    helper.set_model_props(model, {METADATA_KEY: ModelSpec((JUDGE_PX,), (((24, 24),),), role=role).to_json()})
     onnx.save(model, str(path))
     return path
 

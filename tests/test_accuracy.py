@@ -30,8 +30,13 @@ def test_people_found_and_false_alarms(shared, detector, name, least_found, most
     assert scores.ap50 >= least_ap50
 
 
-@pytest.mark.parametrize(("folder", "most_finds"), [("flood", 4), ("scree", 16)])
+@pytest.mark.parametrize(("folder", "most_finds"), [("flood", 1), ("scree", 7)])
 def test_ground_that_fools_the_detectors_gives_few_finds(shared, detector, folder, most_finds):
     ((_, search),) = detector.search_many((shared / "cases" / folder).glob("*.jpg"), load_picture)
-    assert len(search.detections) > 50
+    assert len(search.detections) > 5 * most_finds
     assert len(search.detections.with_min_score(detector.min_score)) <= most_finds
+
+
+def test_the_person_on_the_scree_comes_first(shared, detector):
+    ((_, search),) = detector.search_many((shared / "cases/scree").glob("*.jpg"), load_picture)
+    assert search.detections.xyxy[0] == pytest.approx([3342, 282, 3423, 342], abs=15)

@@ -17,8 +17,8 @@ from sar_detect.models.bundle import BUNDLED
 from sar_detect.models.graphs import load_model
 from sar_detect.runtime.backends import openvino_cache, openvino_int8
 from sar_detect.runtime.backends.choice import open_backend
-from sar_detect.runtime.judging import cut_windows
 from sar_detect.runtime.model import Model
+from sar_detect.runtime.scoring import cut_windows
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def test_boxes_and_scores_stay_near_fp32(
     monkeypatch.setattr(openvino_cache, "user_cache_path", lambda _: tmp_path)
     monkeypatch.setattr(int8, "user_cache_path", lambda _: tmp_path)
     model, windows = Model(open_backend(BUNDLED / name, backend, precision)), [picture]
-    if model.role == "judge":
+    if model.only_scores:
         places = np.array([(x, y) for x in range(64, 384, 64) for y in (64, 192)])  # every other has a person
         windows = list(cut_windows(picture, from_centres(places, 36), model.sizes.step, model.window_people))
     if model.sensor == "thermal":

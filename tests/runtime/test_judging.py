@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from sar_detect import Detector, UsageError
-from sar_detect.runtime.judging import cut_windows
 from sar_detect.runtime.presets import PRESETS
+from sar_detect.runtime.scoring import cut_windows
 from tests.models import COLOURS, JUDGE_PX, blob_cascade, blob_model, judge_model, picture_with
 from tests.runtime.checks import assert_boxes
 
@@ -34,7 +34,7 @@ def test_only_the_judges_doubt_counts_and_what_it_rejects_is_kept_as_weak(models
     search = Detector(models, **options).search(scene([PERSON], [STONE]))
     assert_boxes(search.detections[:1], [PERSON])
     assert_boxes(search.detections[1:], [STONE])
-    odds = 9 * np.exp([0, -6])
+    odds = 9 * np.exp([0, -6 * 30 / 32])
     assert search.detections.scores == pytest.approx(odds / (1 + odds), abs=0.01)
     assert windows_judged(search) == 2
 
@@ -60,6 +60,21 @@ def test_the_large_expert_is_asked_only_where_doubt_is_left(models, tmp_path, sc
     assert bool(search.model_pixels[2]) == is_in_doubt
 
 
+@pytest.mark.parametrize(("stones", "is_reported"), [(2, True), (4, False)])
+def test_a_box_that_looks_like_several_rejected_ones_sinks_with_them(models, stones, is_reported):
+    picture = scene([PERSON], [STONE, *CROWD[-stones:]])
+    picture[280:295, 280:295] = (0, 0, 255)  # the judge likes this one, and embeds it as it does the others
+    search = Detector(models).search(picture)
+    assert_boxes(search.detections.with_min_score(0.25), [PERSON, STONE] if is_reported else [PERSON])
+
+
+def test_doubt_counts_for_less_where_the_judge_sees_less(models):
+    scores = (
+        Detector(models).search(scene([], [(100, 100, 112, 112), (300, 300, 340, 340)])).detections.scores
+    )
+    assert np.log(scores / (1 - scores) / 9) == pytest.approx([-6 * 12 / 32, -6], abs=0.3)
+
+
 def test_a_crowd_is_only_sampled(models):
     search = Detector(models).search(scene(CROWD, []))
     assert_boxes(search.detections.with_min_score(0.8), CROWD)
@@ -81,7 +96,13 @@ def test_it_judges_any_model_and_in_batches_of_a_fixed_size(tmp_path):
 
 
 def test_a_judge_alone_scores_the_bundled_models_boxes(models):
-    assert [model.role for model in Detector(models[2]).models] == ["judge", "scout", "expert", "expert"]
+    assert [model.role for model in Detector(models[2]).models] == [
+        "judge",
+        "scout",
+        "expert",
+        "expert",
+        "sieve",
+    ]
 
 
 @pytest.mark.parametrize("box", [(0, 0, 20, 20), (620, 460, 640, 480), (200, 0, 600, 400), (7, 9, 17, 19)])

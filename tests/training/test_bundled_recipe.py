@@ -36,6 +36,6 @@ def test_every_step_of_it_runs_in_miniature(tmp_path, monkeypatch):
     options = ["--unlabelled", unlabelled / "images", "--recipe", tmp_path / "recipe.yaml", "--out", out]
     assert sar_train(list(map(str, ["fit", labelled / "labels.json", *options]))) == 0
     with Detector([out / f"{name}.onnx" for name in MODELS]) as detector:
-        assert [model.role for model in detector.models] == ["scout", "expert", "expert", "judge"]
+        assert [model.role for model in detector.models] == ["scout", "expert", "expert", "judge", "sieve"]
         assert detector.models[2].backend.metadata != detector.models[1].backend.metadata
     assert (out / "drawn/snow_0.jpg").exists() and len(list(out.glob("pseudo-labels-*.json"))) == 2

@@ -14,11 +14,11 @@ from sar_detect.boxes import sizes_px
 from sar_detect.detector import Detector, Picture
 from sar_detect.errors import UsageError
 from sar_detect.runtime.heat import heat_planes
-from sar_detect.runtime.judging import cut_windows
 from sar_detect.runtime.model import Model
 from sar_detect.runtime.outcome import Search
 from sar_detect.runtime.presets import PRESETS
 from sar_detect.runtime.scales import best_px, levels_for
+from sar_detect.runtime.scoring import cut_windows
 from sar_detect.runtime.windows import cut, windows_round
 from sar_detect.sources.palettes import undo_palette
 from sar_detect.sources.photos import PhotoError, read_photo
@@ -100,7 +100,7 @@ def _random_boxes(rng: np.random.Generator, rgb: np.ndarray, search: Search, cou
 
 def _window(rgb: np.ndarray, xyxy: np.ndarray, model: Model, search: Search) -> np.ndarray:
     """The window round a box, at the one of the search's scales that suits its size best."""
-    if model.role == "judge":
+    if model.only_scores:
         return cut_windows(rgb, xyxy[None], model.sizes.step, model.window_people)[0]
     scales = [
         level.scale for level in levels_for(search.person_px, model.person_px, PRESETS["balanced"].zoom)

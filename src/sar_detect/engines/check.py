@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any, Iterable, Sequence
@@ -17,11 +16,10 @@ from sar_detect.detector import Detector
 from sar_detect.evaluation.comparison import Comparison
 from sar_detect.models.bundle import bundled_model
 from sar_detect.models.graphs import load_model, metadata_of
-from sar_detect.models.spec import ModelSpec, Sensor
+from sar_detect.models.spec import SCORING_ROLES, ModelSpec, Sensor
 from sar_detect.runtime.backends.choice import open_backend
-from sar_detect.runtime.judging import Judgement
 from sar_detect.runtime.model import Model
-from sar_detect.runtime.presets import PRESETS
+from sar_detect.runtime.scoring import logit, score_boxes, sigmoid
 from sar_detect.runtime.windows import cut
 from sar_detect.sources.photos import read_photo
 from sar_detect.synthetic.figures import draw_figure
@@ -42,8 +40,8 @@ def check_engine(
     spec = ModelSpec.from_metadata(metadata_of(load_model(fp32_model)))
     sensor = spec.sensor if spec else "colour"
     pictures: Iterable[np.ndarray] = map(read_photo, photos) if photos else drawn_pictures(sensor)
-    if spec and spec.role == "judge":
-        return {"windows": _check_judge(engine, fp32_model, on_windows, pictures)}
+    if spec and spec.role in SCORING_ROLES:
+        return {"windows": _check_scorer(engine, fp32_model, on_windows, pictures)}
     windows: list[np.ndarray] = []
     options: dict[str, Any] = {"tta": False, "sensor": sensor}
     options["person_px"] = None if photos or sensor == "thermal" else DRAWN_PERSON_PX
@@ -61,19 +59,22 @@ def check_engine(
     return {"tiles": on_tiles, "windows": on_windows}
 
 
-def _check_judge(
+def _check_scorer(
     engine: Path, fp32_model: Path, comparison: Comparison, pictures: Iterable[np.ndarray]
 ) -> Comparison:
     """Both score the same boxes, which the bundled scout finds."""
-    preset = replace(PRESETS["balanced"], judged_sample=0)
     with ExitStack() as stack:
         scout = stack.enter_context(Detector(bundled_model("scout"), backend="onnxruntime", sensor="colour"))
         backends = open_backend(fp32_model, "onnxruntime"), open_backend(engine)
-        judges = [Model(stack.enter_context(closing(backend))) for backend in backends]
+        scorers = [Model(stack.enter_context(closing(backend))) for backend in backends]
         for rgb in pictures:
             found = scout.detect(rgb)[:_MOST_WINDOWS]
-            expected, got = (Judgement(judge, rgb, preset, None).rescored(found) for judge in judges)
-            comparison.add(expected, got, preset.min_score)
+            if len(found):
+                logits = (
+                    logit(found.scores) + score_boxes(each, rgb, found.xyxy, None)[0] for each in scorers
+                )
+                expected, got = (Detections(found.xyxy, sigmoid(each)) for each in logits)
+                comparison.add(expected, got, scout.min_score)
     return comparison
 
 

@@ -16,7 +16,7 @@ from sar_detect.runtime.backends.tensorrt.versions import Shape
 _WINDOWS: tuple[Shape, Shape] = ((32, 80, 80), (64, 128, 128))
 _TILES: tuple[Shape, Shape] = ((2, 896, 896), (2, 1536, 1536))  # holds a frame of the preset "paper"
 _EXPERT_TILES: tuple[Shape, Shape] = ((1, 896, 896), (1, 1536, 1536))  # seldom used, so kept small
-_JUDGED_BOXES = (8, 32)
+_SCORED_BOXES = {"sieve": (64, 256), "judge": (8, 32)}
 _FOREIGN_STRIDE = 64  # YOLOv5 P6's, the largest
 
 
@@ -46,8 +46,9 @@ def profiles_for(model: onnx.ModelProto, largest_batch: Shape | None = None) -> 
             for count, height, width in (_EXPERT_TILES if spec.role == "expert" else _TILES)
         )
         uses = [_WINDOWS] * (spec.role == "expert") + [(usual, largest)]
-        if spec.role == "judge":
-            uses = [((_JUDGED_BOXES[0], stride, stride), (_JUDGED_BOXES[1], stride, stride))]
+        if spec.role in _SCORED_BOXES:
+            few, many = _SCORED_BOXES[spec.role]
+            uses = [((few, stride, stride), (many, stride, stride))]
     else:
         stride, uses = int(metadata.get("stride", _FOREIGN_STRIDE)), [_TILES]
 

@@ -16,7 +16,7 @@ from torch import nn
 from sar_detect.errors import SarError
 from sar_detect.export.tracing import INPUT_NAME, GraphWriter
 from sar_detect.models.graphs import IR_VERSION, OPSET, save_model
-from sar_detect.models.spec import METADATA_KEY, ModelSpec
+from sar_detect.models.spec import METADATA_KEY, SCORING_ROLES, ModelSpec
 
 # The largest error in any logit, as a share of how far the logits vary over the test pictures.
 FP32_TOLERANCE = 0.002
@@ -30,8 +30,8 @@ def export_network(network: nn.Module, spec: ModelSpec, path: Path | str, fp16_w
     `fp16_weights` halves the file; the arithmetic is fp32 either way.
     """
     network = copy.deepcopy(network).to("cpu", torch.float32).eval()
-    is_judge, stride = spec.role == "judge", max(32, *spec.strides)
-    pictures = _test_pictures((stride, stride) if is_judge else (6 * stride, 4 * stride))
+    only_scores, stride = spec.role in SCORING_ROLES, max(32, *spec.strides)
+    pictures = _test_pictures((stride, stride) if only_scores else (6 * stride, 4 * stride))
     with torch.no_grad():
         expected = [raw.numpy() for raw in network(torch.from_numpy(pictures).permute(0, 3, 1, 2) / 255)]
 
@@ -40,7 +40,7 @@ def export_network(network: nn.Module, spec: ModelSpec, path: Path | str, fp16_w
 
     def declared(name: str, kind: int, example: np.ndarray, free: list[str | int]) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(
-            name, kind, ["batch", *(example.shape[1:] if is_judge else free)]
+            name, kind, ["batch", *(example.shape[1:] if only_scores else free)]
         )
 
     images = declared(INPUT_NAME, TensorProto.UINT8, pictures, ["height", "width", 3])

@@ -7,5 +7,5 @@ THERMAL_MODELS = ("thermal",)
 
 
 def bundled_model(name: str) -> Path:
-    """The file of "scout", "expert", "expert_large", "judge" or "thermal"."""
+    """The file of "scout", "sieve", "expert", "expert_large", "judge" or "thermal"."""
     return BUNDLED / f"{name}.onnx"

@@ -15,6 +15,7 @@ METADATA_KEY = "sar_detect"
 FORMAT_VERSION = 1
 Sensor = Literal["colour", "thermal"]
 SENSORS: Tuple[Sensor, ...] = ("colour", "thermal")
+SCORING_ROLES = ("sieve", "judge")  # they score the boxes of others, and find none
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,14 @@ class ModelSpec:
     A thermal model with an `architecture`, which is one from sar-train, takes the three planes of
     `runtime.heat.heat_planes` in place of red, green and blue.
 
-    A judge only scores boxes. Its one stride is the side of its window, and its one anchor is the box in the
-    window's middle. Its output is (N, 1 + E, 1, 1): a logit, then an embedding.
+    A sieve or a judge only scores boxes. Its one stride is the side of its window, and its one anchor is the
+    box in the window's middle. Its output is (N, 1 + E, 1, 1): a logit, then a judge's embedding.
     """
 
     strides: Tuple[int, ...]
     anchors_wh: Tuple[Tuple[Tuple[float, float], ...], ...]  # for each stride, in input pixels
     person_px: Optional[Tuple[float, float]] = None  # the sizes that it knows, in input pixels
-    role: Optional[Literal["scout", "expert", "judge"]] = None
+    role: Optional[Literal["scout", "sieve", "expert", "judge"]] = None
     architecture: Dict[str, Any] = field(default_factory=dict)  # lets training start from the exported file
     format_version: int = FORMAT_VERSION
     sensor: Sensor = "colour"

@@ -2,7 +2,7 @@
 
 Every model but the experts runs on tiles. The first expert then looks at a window round each box found, and
 the other views and experts at what it leaves plausible. With no scout, the experts run on tiles too.
-Last, a judge scores each box that is still plausible.
+A sieve spares each expert the boxes that are plainly ground. Last, a judge scores each plausible box.
 """
 
 from __future__ import annotations
@@ -22,7 +22,10 @@ from sar_detect.runtime.predictors import Predictor
 from sar_detect.runtime.presets import Preset, View
 from sar_detect.runtime.scales import UNDECLARED_PX, SizeRange
 from sar_detect.runtime.seams import unexplained
+from sar_detect.runtime.sifting import Sifting
 from sar_detect.runtime.tasks import Stopwatch, Task, run_tasks
+
+_FEW_PLAUSIBLE = 16  # so few cost little, and all get their chance
 
 
 @dataclass
@@ -31,6 +34,7 @@ class _Progress:
 
     rgb: np.ndarray
     person_px: SizeRange
+    sifting: Sifting | None
     judgement: Judgement | None
     spots: np.ndarray | None = None  # boxes that take the place of the scout's
     tasks: dict[Predictor, list[Task]] = field(default_factory=dict)
@@ -50,11 +54,8 @@ class Cascade:
         dense: bool,
     ) -> None:
         self._models, self._preset, self._batch = models, preset, batch
-        judges = [model for model in models if model.role == "judge"]
-        if len(judges) > 1:
-            raise UsageError("a search takes only one judge")
-        self._judge = judges[0] if judges else None
-        models = [model for model in models if model is not self._judge]
+        self._sieve, self._judge = _only_one(models, "sieve"), _only_one(models, "judge")
+        models = [model for model in models if not model.only_scores]
         staged = {"scout", "expert"} <= {model.role for model in models} and preset.frame_px is None
         self._predictors = _predictors(models, weights, preset, staged)
         if staged and dense:
@@ -80,8 +81,9 @@ class Cascade:
         return self._run([self._start(rgb, person_px, xyxy)], (self._screen, self._confirm))[0]
 
     def _start(self, rgb: np.ndarray, person_px: SizeRange, spots: np.ndarray | None = None) -> _Progress:
+        sifting = Sifting(self._sieve, rgb, self._preset, self._batch) if self._sieve else None
         judgement = Judgement(self._judge, rgb, self._preset, self._batch) if self._judge else None
-        return _Progress(rgb, person_px, judgement, spots)
+        return _Progress(rgb, person_px, sifting, judgement, spots)
 
     def _run(self, searches: Sequence[_Progress], steps: Sequence[_Step]) -> list[Search]:
         stopwatch = Stopwatch()
@@ -89,13 +91,15 @@ class Cascade:
             plans = [
                 (search, predictor, tasks) for search in searches for predictor, tasks in step(search).items()
             ]
-            stopwatch.lap("inference" if self._judge and step == self._confirm else "preprocess")
+            asks_a_model = step != self._survey and (self._sieve or self._judge)
+            stopwatch.lap("inference" if asks_a_model else "preprocess")
             run_tasks([task for _, _, tasks in plans for task in tasks], self._batch, stopwatch)
             for search, predictor, tasks in plans:
                 search.tasks.setdefault(predictor, []).extend(tasks)
                 search.votes[predictor] = self._merge([task.found for task in search.tasks[predictor]])
             stopwatch.lap("fusion")
         fused = [self._fuse(search) for search in searches]
+        fused = [s.sifting.without_ground(f) if s.sifting else f for s, f in zip(searches, fused)]
         stopwatch.lap("fusion")
         fused = [s.judgement.rescored(f).best_first() if s.judgement else f for s, f in zip(searches, fused)]
         stopwatch.lap("inference")
@@ -111,6 +115,7 @@ class Cascade:
         candidates = self._merge(
             [vote.with_min_score(preset.candidate_score) for vote in search.votes.values()]
         )
+        candidates = search.sifting.sift(candidates) if search.sifting else candidates
         xyxy = candidates.xyxy if search.spots is None else search.spots
         return {first: first.tasks_round(xyxy, search.rgb, search.person_px, preset.window)}
 
@@ -121,7 +126,10 @@ class Cascade:
         glimpsed = self._merge(
             [task.glimpsed.with_min_score(preset.plausible_score) for task in search.tasks[first]]
         )
-        xyxy = unexplained(glimpsed, plausible).xyxy
+        glimpsed = unexplained(glimpsed, plausible)
+        if search.sifting and len(plausible) > _FEW_PLAUSIBLE:
+            plausible, glimpsed = search.sifting.sift(plausible, for_good=True), search.sifting.sift(glimpsed)
+        xyxy = glimpsed.xyxy
         if others and search.judgement:
             plausible = plausible[~search.judgement.ruled_out(plausible)]
         if others and search.judgement and preset.stops_when_sure:
@@ -174,10 +182,19 @@ class Cascade:
             )
         pixels = [sum(task.windows.input_pixels for task in tasks if task.model is m) for m in self._models]
         embeddings = None
+        if self._sieve and search.sifting:
+            pixels[self._models.index(self._sieve)] = search.sifting.input_pixels
         if self._judge and search.judgement:
             pixels[self._models.index(self._judge)] = search.judgement.input_pixels
             embeddings = search.judgement.embeddings(found)
         return Search(found, person_px, shortfall, timings_ms, tuple(pixels), embeddings=embeddings)
+
+
+def _only_one(models: Sequence[Model], role: str) -> Model | None:
+    chosen = [model for model in models if model.role == role]
+    if len(chosen) > 1:
+        raise UsageError(f"a search takes only one {role}")
+    return chosen[0] if chosen else None
 
 
 def _predictors(

@@ -49,8 +49,8 @@ class AnchorHead:
         return Decoded(window, xyxy, scores)
 
 
-class JudgeHead:
-    """A judge's logit and embedding for the box in the middle of each window, whatever the floor."""
+class ScoreHead:
+    """A logit and an embedding for the box in the middle of each window, whatever the floor."""
 
     def __init__(self, spec: ModelSpec) -> None:
         self._xyxy = from_centres(np.full(2, spec.strides[0] / 2), np.array(spec.anchors_wh[0][0]))

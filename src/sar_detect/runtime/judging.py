@@ -1,29 +1,34 @@
 """The judge's part of a search: a second opinion, from a general model, on the boxes of one picture.
 
-The detectors have seen few kinds of ground, and are sure of themselves on the rest. So the judge's logit for
+The detectors have seen few kinds of ground, and are sure of themselves on the rest. So the judge's opinion of
 a box, where it is negative, is added to the logit of the box's score. It never raises a score: it tells a
 person from ground, but not from a bicycle, or from half of a person.
+
+Ground that fools a model fools it many times in one picture. So the opinion also falls where a box looks like
+several that the judge has rejected, which holds on ground that no model was trained on.
 """
 
 from __future__ import annotations
 
-from typing import Iterator
-
+import cv2
 import numpy as np
 
-from sar_detect.boxes import centres, sizes_px
+from sar_detect.boxes import intersections, sizes_px
 from sar_detect.detections import Detections
 from sar_detect.runtime.fusion import best_matches
 from sar_detect.runtime.model import Model
 from sar_detect.runtime.presets import Preset
-from sar_detect.runtime.windows import PADDING_GREY, cut, padded_square
+from sar_detect.runtime.scoring import logit, score_boxes, sigmoid
 
 _SAME_THING_IOU = 0.45
-_LEAST_SCORE = 1e-6
 # A crowd has this many times more sure boxes than are sampled, and the judge doubts at most a quarter.
 _CROWD_SAMPLES, _MOST_DOUBTED = 2, 0.25
 _FLOOD_SAMPLES = 8
 _HOPELESS_LOGIT = -3.3  # it takes a score of 0.9 below 0.25
+_REJECTED_LOGIT, _LOOK_ALIKES, _MOST_REJECTS = -2.0, 3, 512
+# The cosine of embeddings from which things look alike, and what each unit beyond it costs in logits.
+_ALIKE, _ALIKE_WEIGHT = 0.45, 25.0
+_CLEAR_PX = 32  # a smaller box shows the judge less, and its doubt counts for less
 
 
 class Judgement:
@@ -47,7 +52,7 @@ class Judgement:
         if self._is_crowd:  # the detectors know this scene
             return found
         self._ask(found.with_min_score(self._preset.plausible_score).xyxy)
-        return Detections(found.xyxy, _sigmoid(_logit(found.scores) + np.minimum(self._opinions(found), 0)))
+        return Detections(found.xyxy, sigmoid(logit(found.scores) + np.minimum(self._opinions(found), 0)))
 
     def ruled_out(self, found: Detections) -> np.ndarray:
         """In a flood of false alarms, the mask of those for which no other model could make up."""
@@ -61,50 +66,34 @@ class Judgement:
         return np.pad(self._embeddings, ((0, 1), (0, 0)))[self._matches(found.xyxy)]
 
     def _sample(self, found: Detections, least_samples: int) -> np.ndarray:
-        """The logits of a few boxes from the best to the worst, or none if they are too few to sample."""
+        """Opinions of a few boxes from the best to the worst, or none if they are too few to sample."""
         count = self._preset.judged_sample if len(found) >= least_samples * self._preset.judged_sample else 0
         sample = found.best_first()[np.linspace(0, len(found) - 1, count).round().astype(int)]
         self._ask(sample.xyxy)
         return self._opinions(sample)
 
     def _opinions(self, found: Detections) -> np.ndarray:
-        return np.append(self._logits, 0)[self._matches(found.xyxy)]
+        clarity = np.minimum(sizes_px(self._xyxy) / _CLEAR_PX, 1)
+        opinions = np.maximum(self._logits, clarity * self._logits)
+        opinions -= _ALIKE_WEIGHT * np.maximum(self._likeness_to_rejects() - _ALIKE, 0)
+        return np.append(opinions, 0)[self._matches(found.xyxy)]
+
+    def _likeness_to_rejects(self) -> np.ndarray:
+        """For each thing judged, its mean cosine with the few rejected things that are most like it."""
+        rejects = np.flatnonzero(self._logits < _REJECTED_LOGIT)[:_MOST_REJECTS]
+        if len(rejects) < _LOOK_ALIKES:
+            return np.zeros_like(self._logits)
+        # NumPy's product would leave threads spinning on the cores that the models need.
+        cosines = cv2.gemm(self._embeddings, self._embeddings[rejects], 1, None, 0, flags=cv2.GEMM_2_T)
+        cosines[intersections(self._xyxy, self._xyxy[rejects]) > 0] = 0  # itself, or a part of itself
+        return np.partition(cosines, -_LOOK_ALIKES)[:, -_LOOK_ALIKES:].mean(1)
 
     def _matches(self, xyxy: np.ndarray) -> np.ndarray:
         return best_matches(xyxy, self._xyxy, _SAME_THING_IOU)
 
     def _ask(self, xyxy: np.ndarray) -> None:
         xyxy = xyxy[self._matches(xyxy) < 0]
-        if not len(xyxy):
-            return
-        judge, side_px = self._judge, self._judge.sizes.step
-        size = judge.batch_size((side_px, side_px), self._batch)
-
-        def batches() -> Iterator[np.ndarray]:
-            for start in range(0, len(xyxy), size):
-                yield cut_windows(self._rgb, xyxy[start : start + size], side_px, judge.window_people)
-
-        answers = list(judge.find(batches(), (side_px, side_px), 0))
-        scores = np.concatenate([answer.scores for answer in answers])[: len(xyxy)]
-        embeddings = np.concatenate([answer.embeddings for answer in answers])[: len(xyxy)]
-        self._xyxy, self._logits = np.vstack([self._xyxy, xyxy]), np.append(self._logits, _logit(scores))
-        self._embeddings = np.vstack([self._embeddings, embeddings])
-
-
-def cut_windows(rgb: np.ndarray, xyxy: np.ndarray, side_px: int, people: float) -> np.ndarray:
-    """(N, side, side, 3) windows, `people` times their box's size across. Each box is in the very middle."""
-    windows = np.empty((len(xyxy), side_px, side_px, 3), np.uint8)
-    spans = np.maximum(people * sizes_px(xyxy), 2).round().astype(int)
-    corners = (centres(xyxy) - spans[:, None] / 2).round().astype(int)
-    for window, (x, y), span in zip(windows, corners.tolist(), spans.tolist()):
-        cut(padded_square(rgb, x, y, span, PADDING_GREY), np.array([0, 0, span, span]), window)
-    return windows
-
-
-def _logit(scores: np.ndarray) -> np.ndarray:
-    scores = scores.clip(_LEAST_SCORE, 1 - _LEAST_SCORE)
-    return np.log(scores / (1 - scores))
-
-
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(logits / 2)
+        if len(xyxy):
+            logits, embeddings = score_boxes(self._judge, self._rgb, xyxy, self._batch)
+            self._xyxy, self._logits = np.vstack([self._xyxy, xyxy]), np.append(self._logits, logits)
+            self._embeddings = np.vstack([self._embeddings, embeddings])

@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 
 from sar_detect.errors import DeviceError, SarError, UsageError
-from sar_detect.models.spec import SENSORS, ModelSpec
+from sar_detect.models.spec import SCORING_ROLES, SENSORS, ModelSpec
 from sar_detect.runtime.backends.base import Backend
-from sar_detect.runtime.heads import AnchorHead, Decoded, ForeignHead, JudgeHead
+from sar_detect.runtime.heads import AnchorHead, Decoded, ForeignHead, ScoreHead
 from sar_detect.runtime.heat import heat_planes
 from sar_detect.runtime.windows import InputSizes
 
@@ -40,16 +40,15 @@ class Model:
         metadata, tensor = self.backend.metadata, self.backend.input
         spec = ModelSpec.from_metadata(metadata)
         self.role = spec.role if spec else None
+        self.only_scores = self.role in SCORING_ROLES
         self.sensor = spec.sensor if spec else metadata.get("sensor")  # None if it does not say
         if self.sensor not in (None, *SENSORS):
             raise UsageError(f"its sensor must be colour or thermal, not {self.sensor!r}")
         self.takes_heat = spec is not None and spec.sensor == "thermal" and bool(spec.architecture)
         self.person_px = spec.person_px if spec else None
         self._zoom = spec.zoom if spec else 1
-        self._head = (
-            (JudgeHead if self.role == "judge" else AnchorHead)(spec) if spec else ForeignHead(metadata)
-        )
-        if spec and self.role == "judge":
+        self._head = (ScoreHead if self.only_scores else AnchorHead)(spec) if spec else ForeignHead(metadata)
+        if spec and self.only_scores:
             self.window_people = spec.strides[0] / spec.anchors_wh[0][0][0]
             self.embedding_size = (self.backend.outputs[0].shape[1] or 1) - 1
 

@@ -36,6 +36,7 @@ class Preset:
     zoom: float = 1.0  # the smallest person searched for is shown this far above the smallest size known
     smallest_px: float = 0.0  # a floor under the default sizes of person; a known height can go below it
     candidate_score: float = 0.04  # the scout's boxes from this score up go to the first expert
+    sifted_logit: float = -6.0  # a box goes on only if its logit and the sieve's add up to more
     plausible_score: float = 0.15  # that expert's boxes from this score up get the other views and experts
     sure_score: float = 0.8
     stops_when_sure: bool = False  # a box of which the first expert and the judge are sure needs no others
@@ -52,7 +53,7 @@ class Preset:
 
 
 DETECTORS = ("scout", "expert", "expert_large")
-ALL_MODELS = (*DETECTORS, "judge")
+ALL_MODELS = (*DETECTORS, "judge", "sieve")
 PAPER_VIEWS = ("1", "0.83h", "0.67")  # YOLOv5's, on which the paper builds
 
 PRESETS = {
@@ -65,7 +66,7 @@ PRESETS = {
     ),
     "balanced": Preset(ALL_MODELS, ("1",)),
     "accurate": Preset(
-        ALL_MODELS,
+        (*DETECTORS, "judge"),
         ("1", "h", "1.2", "0.83h"),
         PAPER_VIEWS,
         zoom=1.25,

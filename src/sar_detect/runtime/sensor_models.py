@@ -13,7 +13,7 @@ from sar_detect.models.spec import SENSORS, Sensor
 from sar_detect.runtime.backends.base import Backend
 from sar_detect.runtime.cascade import Cascade
 from sar_detect.runtime.model import Model
-from sar_detect.runtime.presets import DETECTORS, Preset
+from sar_detect.runtime.presets import Preset
 
 
 class SensorModels:
@@ -41,10 +41,11 @@ class SensorModels:
             paths = list(given or self.paths[first])
             self.models = [self._load(path) for path in paths]
             colour = [model for model in self.models if model.sensor != "thermal"]
-            if colour and all(model.role == "judge" for model in colour):  # it needs boxes to score
-                paths += map(bundled_model, DETECTORS)
+            if colour and all(model.only_scores for model in colour):  # they need boxes to score
+                given_roles = {model.role for model in colour}
+                paths += [bundled_model(name) for name in preset.models if name not in given_roles]
                 self.models += map(self._load, paths[len(self.models) :])
-            voters = [model for model in self.models if model.role != "judge"]
+            voters = [model for model in self.models if not model.only_scores]
             self.weights = check_weights(len(voters))
             for sensor in SENSORS:
                 own = [model for model in self.models if model.sensor in (sensor, None)]

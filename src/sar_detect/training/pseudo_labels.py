@@ -78,8 +78,10 @@ def score_models(models: Sequence[Path], photos: Sequence[TrainingPhoto]) -> Sco
 
 
 def _ensemble(teachers: Sequence[Path], photos: PhotoSet, capacity: int) -> list[Path]:
-    """A scout or a judge finds nobody alone, so is not ranked. Held-out photos rank the others best."""
-    helpers = [path for path in teachers if (spec := declared_spec(path)) and spec.role in ("scout", "judge")]
+    """A scout, sieve or judge finds nobody alone, so is not ranked. Held-out photos rank the rest best."""
+    helpers = [
+        path for path in teachers if (spec := declared_spec(path)) and spec.role not in ("expert", None)
+    ]
     members = [path for path in teachers if path not in helpers]
     if len(members) > 1:
         with_people = [photo for photo in (*photos.held_out, *photos.labelled) if len(photo.labels.xyxy)]

@@ -69,7 +69,7 @@ class Ssod(Settings):
 
 class ModelRecipe(Settings):
     architecture: dict[str, Any] = {}  # not needed with start_from
-    role: Literal["scout", "expert", "judge", "teacher"] | None = None
+    role: Literal["scout", "sieve", "expert", "judge", "teacher"] | None = None
     sensor: Sensor = "colour"
     start_from: str | None = None  # an earlier model, a checkpoint, an ONNX file, or "bundled:NAME"
     pretrained: bool = True
@@ -179,6 +179,10 @@ class Recipe(Settings):
             if model.role == "judge" and (model.distil or bool(model.start_from) == bool(model.alarms_from)):
                 raise ValueError(
                     f"{name} is a judge, which needs either alarms_from or start_from, and takes no distil"
+                )
+            if model.role == "sieve" and (model.distil or not (model.start_from and model.alarms_from)):
+                raise ValueError(
+                    f"{name} is a sieve, which needs start_from and alarms_from, and takes no distil"
                 )
             if model.prune_to and not model.start_from:
                 raise ValueError(f"{name}: prune_to needs a trained model to start from")

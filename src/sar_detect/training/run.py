@@ -16,10 +16,11 @@ from sar_detect.errors import UsageError
 from sar_detect.export.onnx_model import export_network
 from sar_detect.files import write_atomically
 from sar_detect.models.bundle import bundled_model
-from sar_detect.models.spec import FORMAT_VERSION, ModelSpec
+from sar_detect.models.spec import FORMAT_VERSION, SCORING_ROLES, ModelSpec
 from sar_detect.networks.checkpoint import load_checkpoint, save_checkpoint
 from sar_detect.networks.detector import Network
 from sar_detect.networks.judge import Judge
+from sar_detect.networks.sieve import Sieve
 from sar_detect.training import mining
 from sar_detect.training.batch import Batch
 from sar_detect.training.curves import write_curves
@@ -33,6 +34,7 @@ from sar_detect.training.pseudo_labels import pseudo_label
 from sar_detect.training.ranks import Ranks
 from sar_detect.training.recipe import BUNDLED_PREFIX, Recipe
 from sar_detect.training.sampler import CropSampler, Mined
+from sar_detect.training.sieving import SieveSampler, fit_sieve
 from sar_detect.training.starting import fresh_network, trained_network
 from sar_detect.training.surveys import survey_false_alarms
 from sar_detect.training.thermal_sampler import ThermalSampler
@@ -63,7 +65,7 @@ class TrainingRun:
         if self.ranks.once(checkpoint.exists):
             log.info("%s is trained already", name)
         else:
-            network = self._fit_judge(name) if model.role == "judge" else self._train(name)
+            network = self._fit_scorer(name) if model.role in SCORING_ROLES else self._train(name)
             role = None if model.role == "teacher" else model.role
             declared = network.strides, network.anchors_wh, model.person_px, role, network.architecture
             spec = ModelSpec(*declared, sensor=model.sensor)
@@ -93,10 +95,14 @@ class TrainingRun:
             log.info("%s: %d false alarms of %s", name, len(surveyed), ", ".join(model.alarm_finders))
         return kind(photos, model, self.recipe.sources, [self.recipe.seed, 0], surveyed)
 
-    def _fit_judge(self, name: str) -> Judge:
-        sampler = self._sampler(name, JudgeSampler)
+    def _fit_scorer(self, name: str) -> Judge | Sieve:
+        model, device = self.recipe.models[name], self.ranks.device
+        sampler = self._sampler(name, SieveSampler if model.role == "sieve" else JudgeSampler)
         sampler.mined = Mined(masks=list(self.library.first_masks.values()))
-        return self.ranks.once(lambda: fit_judge(sampler, self.ranks.device, name))
+        if isinstance(sampler, SieveSampler):
+            scout = trained_network(self.model_file(str(model.start_from), ".safetensors"), sampler)
+            return self.ranks.once(lambda: fit_sieve(sampler, scout, device, name))
+        return self.ranks.once(lambda: fit_judge(sampler, device, name))
 
     def _train(self, name: str) -> Network:
         model, folder, ranks = self.recipe.models[name], self.out / name, self.ranks

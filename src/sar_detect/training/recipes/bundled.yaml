@@ -1,8 +1,9 @@
 # The bundled models. A first expert pseudo-labels the unlabelled photos, and a large teacher learns from both
 # kinds of photo. The teacher is then pruned into the large expert, which the expert learns to match. Last, a
-# first judge helps to label the unlabelled photos for the judge. The steps up to `second_expert` need a GPU.
+# first judge helps to label the unlabelled photos for the judge and the sieve. The steps up to
+# `second_expert` need a GPU.
 hold_out: []
-search_with: [scout, expert, expert_large, judge]
+search_with: [scout, expert, expert_large, judge, sieve]
 drawn_ground: {snow: 480, litter: 120, seedlings: 120, surf: 80}
 sources:
   VisDrone: {weight: 0.48, upright: 0.8}
@@ -90,9 +91,18 @@ models:
     <<: *judge
     steps_per_epoch: 400
     weight_decay: 0.005
-    ssod:
+    ssod: &judged
       teachers: [scout, expert, expert_large, first_judge]
       ratio: 3
       label_from_score: 0.995
       ground_below_score: 0.35
       mine_false_alarms: true
+  sieve:
+    role: sieve
+    start_from: scout
+    person_px: [9, 36]
+    batch: 128
+    epochs: 26
+    learning_rate: 0.002
+    ssod: *judged
+    alarms_from: [scout, expert]
