@@ -51,7 +51,7 @@ class ColourFinder:
     def _learn(self, palette: np.ndarray) -> None:
         self._pictures = min(self._pictures + 1, _MEMORY)
         self._palette += (palette - self._palette) / self._pictures
-        self._palette[self._palette < _RAREST / 1000] = 0  # or every colour ever seen would cost time
+        self._palette[self._palette < 1e-8] = 0  # or every colour ever seen would cost time
 
 
 def worn(rgb: np.ndarray, xyxy: np.ndarray, name: str) -> np.ndarray:

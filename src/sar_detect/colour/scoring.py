@@ -9,7 +9,7 @@ from sar_detect.colour.patches import Patches, likeness
 from sar_detect.colour.space import matches, points
 from sar_detect.detections import Detections
 
-# The weights of the score's logit began as a logistic regression on the design pictures of benchmarks/colour.py.
+# The weights of the score's logit began as a logistic regression on the scraps of benchmarks/colour.py.
 _BY_MATCH, _BY_RARITY, _BY_CONTRAST, _BIAS = 0.8, 0.45, 2.2, -11.4
 _RAREST, _MOST_CONTRAST = 1e-5, 60
 _BY_YELLOWNESS = 0.6  # yellow is never far from leaves and straw, while any shade that the sky lights is blue
