@@ -59,6 +59,17 @@ def test_a_person_of_the_colour_rises_and_a_clue_follows_even_doubtful_people(co
     assert "Possible people: 2," in (summary := summarise(Mission("results"))) and "clues: 1," in summary
 
 
+def test_a_faint_person_of_the_colour_becomes_a_find_that_reports_show(command, card, table):
+    faint = blob_model(card.parent / "faint.onnx", score=0.15)
+    options = "--backend", "onnxruntime", "--person-px", "8-60", "--colour", "pink"
+    sar_detect(["run", "card/0.png", "--engine", str(faint), *options])
+    assert titles() == ["possible person, pink", "possible clue, pink"]
+    assert [(row["finder"], row["colour"]) for row in table().values()] == [
+        ("person", "pink"),
+        ("colour", "pink"),
+    ]
+
+
 @pytest.mark.parametrize("inputs", [["card"], []])
 def test_adding_a_colour_keeps_numbers_and_verdicts_and_searches_for_nobody(command, card, inputs):
     command("run", "card")

@@ -142,6 +142,7 @@ def test_the_lenses_say_which_sightings_agree_and_two_faint_ones_make_a_find():
     colour = photo("c", "colour", None, WIDE, (4000, 3000), weak=[at(x + 30, y, 0.2)], detections=[elsewhere])
     pair(thermal, colour, 0.25)
     assert [each.twin for each in thermal.detections] == [None, colour.detections[1].id]
+    assert thermal.detections[1].score == colour.detections[1].score == 0.25
     assert thermal.weak == colour.weak == [] and (thermal.twins, colour.twins) == (["c"], ["t"])
 
 
@@ -150,7 +151,7 @@ def test_a_place_maps_into_its_twin_unless_that_does_not_show_it():
     for x, y in np.random.default_rng(0).uniform(20, 490, (50, 2)):
         box = Alignment.of(thermal, colour).box_in_twin(at(x, y, 1).box)
         left, top, right, bottom = Alignment.of(colour, thermal).box_in_twin(box)
-        assert left < x < right and top < y < bottom and right - left < 130
+        assert ((left + right) / 2, (top + bottom) / 2) == pytest.approx((x, y), abs=5)
     assert Alignment.of(colour, thermal).box_in_twin(at(100, 100, 1).box) is None
 
 

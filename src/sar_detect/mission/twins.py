@@ -40,10 +40,10 @@ class Alignment(NamedTuple):
         return np.linalg.norm(own * scales[..., None] - other, axis=2) / self.slack_px
 
     def box_in_twin(self, box: Box) -> Box | None:
-        """A box round wherever the same thing may be. None if the twin does not show the place."""
-        ends = (np.reshape(box, (2, 2)) - self.middle) * np.reshape(
-            self.scales, (2, 1, 1)
-        ) + self.twins_middle
+        """A box round the same place. None if the twin does not show the place."""
+        # A crop shows the box's surroundings too, and so has room for a small error in a tagged lens.
+        scales = np.reshape(np.mean(self.scales) if self.is_known else self.scales, (-1, 1, 1))
+        ends = (np.reshape(box, (2, 2)) - self.middle) * scales + self.twins_middle
         if np.any(np.abs(ends[0].mean(0) - self.twins_middle) > self.twins_middle):
             return None
         least, most = ends.min((0, 1)), ends.max((0, 1))

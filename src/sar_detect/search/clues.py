@@ -51,6 +51,7 @@ def _dress(
         if match >= _LEAST_MATCH:
             _note_match(person, name, match)
             if 2 * person.score >= min_score and raised(person.score, match) >= min_score:
+                person.score = max(person.score, min_score)  # or readers' thresholds would hide it
                 record.promote(person)
     detected = {each.id for each in record.detections}
     return patches[~is_on[[person.id in detected for person in people]].any(0)] if people else patches

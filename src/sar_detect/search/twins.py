@@ -120,8 +120,9 @@ def pair(record: PictureRecord, twin: PictureRecord, min_score: float) -> None:
     fits = np.maximum(1 - alignment.misfits(boxes_of(own), boxes_of(others)) ** 2, 0)
     for at, twins_at in best_pairs(fits * scores * (scores >= min_score)).items():
         own[at].twin = others[twins_at].id
-        record.promote(own[at])
-        twin.promote(others[twins_at])
+        for photo, sighting in (record, own[at]), (twin, others[twins_at]):
+            sighting.score = max(sighting.score, min_score)  # or readers' thresholds would hide it
+            photo.promote(sighting)
 
 
 def _candidates(record: PictureRecord, most_weak: int) -> list[Sighting]:
