@@ -100,7 +100,7 @@ def main():
             counts.append((1 + max(map(order.index, people)), verdicts_needed(order, people)))
         fixed, learnt = np.array(counts).T
         print(
-            f"{masks}: {len(pool)} of {len(indices)} pasted people are finds. Verdicts to reach {args.people}: "
+            f"{masks}: {len(pool)} of {len(indices)} are finds. Verdicts to reach {args.people}: "
             f"fixed {fixed.mean():.1f} (median {np.median(fixed):.0f}), "
             f"learnt {learnt.mean():.1f} ({np.median(learnt):.0f}), ratio {learnt.sum() / fixed.sum():.2f}. "
             f"Half or fewer in {np.mean(learnt <= fixed / 2):.0%} of trials; "

@@ -38,6 +38,13 @@ CROPS_LOADED = """() => {
     const crops = [...document.querySelectorAll(".card img")];
     return crops.length && crops.every((crop) => crop.naturalWidth);
 }"""
+RANK_ANEW = """async (key) => {
+    const { mission } = await import("./page/mission.js");
+    const [before, start] = [mission.order, performance.now()];
+    document.body.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+    while (mission.order === before) await new Promise((resolve) => setTimeout(resolve));
+    return performance.now() - start;
+}"""
 NOTE_CHANGES = """() => {
     const count = document.querySelector("#searched");
     window.changedAt = {};
@@ -51,7 +58,7 @@ def filled(record, centre_m, xy, scores):
     for sighting in record.add_detections(Detections(np.hstack([xy - 20, xy + 20]), scores), 0.3):
         sighting.colours = bytes([50] * 10)
     for sighting in record.detections:
-        sighting.picture, sighting.embedding = "crop.jpg", bytes([50] * 128)
+        sighting.picture, sighting.embedding = "crop.jpg", RNG.integers(40, 60, 128, np.int8).tobytes()
     lon, lat = PLANE.to_lonlat(np.array([centre_m], float))[0].tolist()
     LOCATOR.locate(
         record, Tags(Pose(lat=lat, lon=lon, height_m=50.0, yaw_deg=0.0, pitch_deg=-90.0), Lens.from_fov(90))
@@ -105,14 +112,19 @@ def frames(count):
         yield record
 
 
+def cpu_s(server, browser):
+    metrics = {each["name"]: each["value"] for each in browser.send("Performance.getMetrics")["metrics"]}
+    return sum(server.cpu_times()[:2]) + metrics["TaskDuration"]
+
+
 def measure(page, folder, add, count):
     command = [sys.executable, "-c", "import sys, sar_detect.cli.main as m; sys.exit(m.sar_detect())"]
     start = time.perf_counter()
 
     def tell(what):
         nonlocal start
-        cpu_s = sum(process.cpu_times()[:2])
-        print(f"{what:40} {time.perf_counter() - start:6.2f} s; the server's CPU so far: {cpu_s:.2f} s")
+        used_s = sum(process.cpu_times()[:2])
+        print(f"{what:40} {time.perf_counter() - start:6.2f} s; the server's CPU so far: {used_s:.2f} s")
         start = time.perf_counter()
 
     with subprocess.Popen(
@@ -132,6 +144,17 @@ def measure(page, folder, add, count):
             with page.expect_response("**/api/verdict"):
                 page.keyboard.press("n")
             tell("key to verdict on disk")
+            browser = page.context.new_cdp_session(page)
+            browser.send("Performance.enable", {"timeDomain": "threadTicks"})
+            delays_ms, before_s = [], cpu_s(process, browser)
+            for key in "pnnnnnnnnn":
+                page.wait_for_timeout(500)
+                delays_ms.append(page.evaluate(RANK_ANEW, key))
+            print(
+                f"a verdict is saved, and the finds ranked anew, in {statistics.median(delays_ms):.0f} ms "
+                f"(worst {max(delays_ms):.0f}), and {100 * (cpu_s(process, browser) - before_s):.0f} ms "
+                "of CPU, the server's and the page's"
+            )
             page.evaluate(NOTE_CHANGES)
             delays_ms, sizes = [], []
             for number in range(count + 1, count + CHANGES + 1):

@@ -23,7 +23,7 @@ def take(url):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1240, "height": 680})
         page.goto(url)
-        page.wait_for_selector(".card")
+        page.wait_for_selector(".card[aria-selected=true]")
         page.keyboard.press("p")
         page.wait_for_selector("#zoom:enabled")
         page.wait_for_selector("#coordinates button")

@@ -112,6 +112,13 @@ def test_an_earlier_search_is_opened_where_it_lies(client, library, mission):
     assert not client.get(f"/api/searches/{id_}").json["steps"]
 
 
+def test_a_colour_that_could_not_be_looked_for_is_told_of(client, mission):
+    search = "/api/searches/" + client.post("/api/searches", json={"path": str(mission.folder)}).json["id"]
+    (mission.root / "1.jpg").unlink()
+    client.post(f"{search}/colour", json={"colour": "Orange"})
+    assert "NOT searched for orange: 1." in until(lambda: client.get(search).json["shortfalls"])[0]
+
+
 def test_a_step_that_fails_or_is_stopped_never_looks_finished(client, tmp_path):
     (tmp_path / "empty").mkdir()
     search = (

@@ -1,3 +1,6 @@
+import shlex
+import subprocess
+
 import numpy as np
 
 from sar_detect.cli.main import sar_detect
@@ -14,8 +17,15 @@ def test_the_bundled_models_find_the_drawn_people_where_they_are(tmp_path, capsy
         return flights[0]
 
     monkeypatch.setattr(flight, "write_flight", watched)
+    monkeypatch.setenv("PATH", "")  # as after `make demo`, whose environment is not activated
     assert sar_detect(["demo", "--out", str(tmp_path), "--preset", "fast"]) == 0
-    assert "SYNTHETIC" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "SYNTHETIC" in printed
+    words = shlex.split(printed.rpartition("Check the finds with: ")[2])
+    with subprocess.Popen([*words, "--no-browser"], stdout=subprocess.PIPE, text=True) as review:
+        first_line = review.stdout.readline()
+        review.kill()
+    assert first_line.startswith("Review at http://127.0.0.1:")
     records = read_records(tmp_path)
     assert [record.status for record in records] == ["searched"] * 9 + ["partial"]
 

@@ -30,9 +30,10 @@ def main(args: argparse.Namespace) -> int:
 
     app = create_app(args.folder, area_from(args), basemaps_from(args))
     sharing = app.extensions["sharing"]
+    sharing.addresses = [args.share_on] if args.share_on else []
     with closing(Server(app, LOOPBACK, args.port, usual_port(args.folder))) as server:
         if args.share or args.share_on:
-            sharing.start([args.share_on] if args.share_on else [])
+            sharing.start()
         lines = [f"Review at {server.url}", *(f"Others join at {link}" for link in sharing.links)]
         lines += ["Share, on the page, shows that as a QR code."] * bool(sharing.links)
         print(*lines, "Each verdict is saved at once. Stop with Ctrl+C.", sep="\n", flush=True)

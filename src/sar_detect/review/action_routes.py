@@ -105,8 +105,8 @@ def action_routes(opened: Opened) -> Blueprint:
     def act(kind: str) -> Response:
         action = given(_REQUESTS[kind])
         with opened.listing.lock:
+            opened.listing.catch_up()
             mission = opened.listing.mission
-            mission.refresh()
             reviewer = Reviewer(mission, opened.reviewer_name(action.by), action.id)
             is_repeat = action.id and action.id in mission.verdicts.ids
             return as_json((not is_repeat and action.do(reviewer, mission)) or {})

@@ -59,7 +59,10 @@ def create_app(folder: Path, area: Any = None, basemaps: Sequence[Any] = ()) -> 
     @app.get("/api/alike")
     def look_alikes() -> Response:
         with listing.lock:
-            return as_json(listing.learner.look_alikes(asked_find().key, threshold(), _MOST_LOOK_ALIKES))
+            find = asked_find()
+            is_rejected = find.verdict == "not"  # what looks like a disputed find may be people
+            keys = listing.learner.look_alikes(find.key, threshold(), _MOST_LOOK_ALIKES)
+        return as_json(keys if is_rejected else [])
 
     @app.get("/api/coordinates")
     def coordinates() -> Response:

@@ -24,21 +24,36 @@ class Listing:
         self.lock = threading.RLock()
         self._open(Mission(folder))
 
+    def _open(self, mission: Mission) -> None:
+        self.mission, self._epoch = mission, secrets.token_hex(4)
+        self.learner, self._learnt = Learner(), 0  # so much of the log
+        mission.take_changes()
+        mission.verdicts.changed_looks.clear()
+        self._order = {key: place for place, key in enumerate(mission.records)}
+        finds: list[FindKey | tuple[str]] = [
+            find.key for find in mission.finds()
+        ]  # a tuple is a record's key
+        photos = [(key,) for key, record in mission.records.items() if _is_listed(record)]
+        self._log = [*finds[:_FIRST_PART], *photos, *finds[_FIRST_PART:]]
+        self._photos_end = min(len(finds), _FIRST_PART) + len(photos)
+        self._first_photos = {key for (key,) in photos}
+        self._heading, self._actions = (mission.warnings, mission.verdicts.host), len(mission.verdicts.ids)
+
     def hold_weak_from(self, score: float) -> None:
         scores = [
             settings.get("min_score", 1) for settings in self.mission.runs.settings.values() if settings
         ]
-        if score < min(self.mission.weak_from, max(scores, default=1)):
+        if self.mission.records and score < min(self.mission.weak_from, max(scores, default=1)):
             self._open(Mission(self.mission.folder, score))
 
     def is_current(self, cursor: str) -> bool:
         with self.lock:
-            self._catch_up()
+            self.catch_up()
             return cursor == f"{self._epoch}-{len(self._log)}"
 
     def since(self, cursor: str, min_score: float) -> dict[str, Any]:
         """With a cursor that is not from this log, the page must start afresh."""
-        self._catch_up()
+        self.catch_up()
         epoch, _, count = cursor.partition("-")
         is_afresh = epoch != self._epoch or not count.isdecimal()
         start = 0 if is_afresh else int(count)
@@ -76,22 +91,7 @@ class Listing:
             "gone_photos": [key for key, record in photos.items() if not record],
         }
 
-    def _open(self, mission: Mission) -> None:
-        self.mission, self._epoch = mission, secrets.token_hex(4)
-        self.learner, self._learnt = Learner(), 0  # so much of the log
-        mission.take_changes()
-        mission.verdicts.changed_looks.clear()
-        self._order = {key: place for place, key in enumerate(mission.records)}
-        finds: list[FindKey | tuple[str]] = [
-            find.key for find in mission.finds()
-        ]  # a tuple is a record's key
-        photos = [(key,) for key, record in mission.records.items() if _is_listed(record)]
-        self._log = [*finds[:_FIRST_PART], *photos, *finds[_FIRST_PART:]]
-        self._photos_end = min(len(finds), _FIRST_PART) + len(photos)
-        self._first_photos = {key for (key,) in photos}
-        self._heading = mission.warnings, mission.verdicts.host
-
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
         if has_news := self.mission.has_news:
             self.mission.refresh()
         records, finds = self.mission.take_changes()
@@ -100,8 +100,10 @@ class Listing:
         looks = self.mission.verdicts.changed_looks
         self._log += [*finds, *((key,) for key in (*records, *looks))]
         looks.clear()
-        if not (has_news or finds or self._heading[1] != self.mission.verdicts.host):
-            return  # the warnings take a pass over all the files that are waiting
+        # An action reads the news too. The warnings take a pass over all the files that are waiting.
+        if not (has_news or records or finds or self._actions != len(self.mission.verdicts.ids)):
+            return
+        self._actions = len(self.mission.verdicts.ids)
         if self._heading != (heading := (self.mission.warnings, self.mission.verdicts.host)):
             self._heading = heading
             self._log.append(0)  # no find has this number; it only moves the cursor on

@@ -20,17 +20,18 @@ class Sharing:
         self._app, self._port, self._secret = app, port, ""
         self._servers: list[Server] = []
         self._turn = threading.Lock()
+        self.addresses: Sequence[str] = ()  # to use, in place of all that the computer has
 
     @property
     def links(self) -> list[str]:
         """One for each network that this computer is on."""
         return [f"{server.url}?key={self._secret}" for server in self._servers]
 
-    def start(self, addresses: Sequence[str] = ()) -> None:
+    def start(self) -> None:
         with self._turn:
             if self._servers:
                 return
-            addresses = addresses or local_addresses()
+            addresses = self.addresses or local_addresses()
             if not addresses:
                 raise UsageError(
                     "This computer is on no local network. Join a Wi-Fi network or a phone's hotspot, or "

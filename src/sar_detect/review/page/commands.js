@@ -5,9 +5,9 @@ import { toast } from "./dom.js";
 import { idsSeen, observationsOf, sightingWithId } from "./mission.js";
 import { standing } from "./outbox.js";
 import { viewer } from "./render.js";
-import { advance, lineUp, nextPhoto, select, selected, selectedPhoto, target } from "./selection.js";
+import { advance, deselectBox, lineUp, nextPhoto, select, selected, selectedPhoto, target } from "./selection.js";
 import { offerLookAlikes } from "./sheet.js";
-import { findsIn, state } from "./state.js";
+import { findsIn, holderOf, state } from "./state.js";
 import { send, sendAndWait } from "./sync.js";
 import { describeAction, nameOf, photoName } from "./words.js";
 
@@ -21,7 +21,9 @@ export function judge(verdict) {
   offerLookAlikes(verdict === "not" && sightings[0]);
   lineUp();
   advance();
-  if (!findsIn("unreviewed").length && wasWaiting) toast("Every find above the threshold has a verdict");
+  const left = findsIn("unreviewed");
+  if (wasWaiting && left.every(holderOf))
+    toast(left.length ? "Other reviewers have the rest in hand" : "Every find above the threshold has a verdict");
 }
 
 export function mark(photo, box) {
@@ -45,6 +47,7 @@ export function toggleLooked() {
 }
 
 export function nextPart() {
+  deselectBox();
   if (viewer.nextPart()) return;
   if (state.view === "photos") finishPhoto();
   else viewer.zoom(true);

@@ -7,7 +7,7 @@ const DOUBLE_TAP_MS = 350;
 
 // A key that types nothing Latin, as on a Cyrillic, Arabic, Thai or Korean keyboard, counts as the one in its place.
 // So does a digit's key, which on a French keyboard needs Shift.
-export function keyOf({ key, code }) {
+function keyOf({ key, code }) {
   const place = BY_PLACE[code] ?? code.match(/^(?:Key|Digit)(.)$/)?.[1];
   const isLatin = /^[\p{sc=Latin}\x20-\x7e]$/u.test(key) && !/^Digit[123]$/.test(code);
   return (isLatin || !place ? key : place).toLowerCase();
@@ -16,9 +16,9 @@ export function keyOf({ key, code }) {
 // `repeating` and `single` give the command for each key. Ctrl+Z is "undo".
 export function onKeys({ repeating, single }) {
   document.onkeydown = (event) => {
-    const key = keyOf(event);
-    if (event.repeat && ["enter", " "].includes(key) && event.target.matches("button")) event.preventDefault();
+    if (event.repeat && ["Enter", " "].includes(event.key) && event.target.matches("button")) event.preventDefault();
     if ($("dialog[open]")) return;
+    const key = keyOf(event);
     if (key === " ") event.target.blur(); // or it would also press the button last clicked
     const isShortcut = (event.ctrlKey || event.metaKey || event.altKey) && !"[]".includes(key); // those need AltGr
     const command = isShortcut ? key === "z" && !event.shiftKey && single.undo : (repeating[key] ?? single[key]);

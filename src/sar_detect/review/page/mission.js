@@ -5,6 +5,7 @@ import { standing } from "./outbox.js";
 const FAULTS = { partial: "Not fully searched", failed: "NOT searched" };
 const MOST_HOPEFUL_FIRST = ["person", "clue", "unsure", "unreviewed", "not"];
 const MOST_SHOWN = 9;
+const MOST_INSERTED = 50;
 const REACTION_MS = 250;
 const NO_OPINIONS = [];
 
@@ -42,11 +43,25 @@ function takeAnswer(changes) {
     for (const each of find.sightings) each.arrived = sightings.has(each.id) ? sightings.get(each.id).arrived : performance.now();
   for (const key of [...changes.gone_finds, ...changes.finds.map(({ key }) => key)]) dropFind(key);
   changes.finds.forEach(addFind);
-  const merged = (old, added, order) => old.filter(({ isGone }) => !isGone).concat(added).sort(order);
   Object.assign(mission, changes, {
     finds: merged(before.finds, changes.finds, byRank),
     photos: merged(before.photos, newPhotos, (a, b) => a.order - b.order),
   });
+}
+
+// `old` is in order already. Sorting 100,000 finds afresh would hold up each verdict.
+function merged(old, added, order) {
+  const items = old.filter(({ isGone }) => !isGone);
+  if (added.length > MOST_INSERTED) return items.concat(added).sort(order);
+  for (const item of added) {
+    let [low, high] = [0, items.length];
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      [low, high] = order(items[middle], item) > 0 ? [low, middle] : [middle + 1, high];
+    }
+    items.splice(low, 0, item);
+  }
+  return items;
 }
 
 // Gives the photo if it is new.

@@ -8,6 +8,8 @@ import { state } from "./state.js";
 import { send } from "./sync.js";
 import { inTurn, isBusy } from "./turns.js";
 
+const PROMPT = matchMedia("(hover: none)").matches ? "Note" : "Note (T). Enter saves, Esc cancels";
+
 const field = $("#note");
 let draft; // while the field has the focus
 
@@ -16,7 +18,7 @@ const ownNote = (find) => find?.opinions.find(({ by }) => by === state.me)?.note
 onRender.push(() => {
   const find = selected()?.find;
   if (!draft) field.value = ownNote(find);
-  field.placeholder = find ? "Note (T). Enter saves, Esc cancels" : "Select a find, or mark a person, to write a note";
+  field.placeholder = find ? PROMPT : "Mark a person, to add a note";
   fit();
 });
 

@@ -19,7 +19,7 @@ const ids = { sighting: undefined, photo: undefined, box: undefined };
 let isOwedFind = true; // they have asked for the next find, and it has not been dealt yet
 let settledAt = 0;
 let lastIndex = -1; // of the selected find
-const dealtAway = new Set(); // finds passed over because someone else held them
+const dealtAway = new Set(); // passed over because someone else held them
 
 export const selectedPhoto = () => photoWithKey(ids.photo);
 export const selectedInFinds = () => sightingWithId(ids.sighting);
@@ -53,6 +53,8 @@ export function select(sighting) {
   if (!findLineup.items.includes(sighting.find)) findLineup.bring(sighting.find, 0, lastIndex);
 }
 
+export const deselectBox = () => (ids.box = undefined);
+
 export function selectPhoto(photo) {
   if (photo && photo.key !== ids.photo) [ids.photo, ids.box] = [photo.key, undefined];
 }
@@ -67,9 +69,9 @@ export function choose(choices) {
     findLineup.clear();
     const find = selectedInFinds()?.find;
     if ("findFilter" in choices || !find || !passesThreshold(find)) [ids.sighting, isOwedFind] = [undefined, true];
-    lineUp();
-    deal();
   }
+  lineUp();
+  deal();
 }
 
 export function move(columns, rows, columnsARow) {
@@ -89,35 +91,41 @@ export function advance() {
 
 // Give the reviewer the find that they are owed. With others about, it must be one that the server has dealt them.
 export function deal({ isLate = false } = {}) {
-  if (!isOwedFind) return;
+  if (!isDealing()) return;
   const { team } = state;
   const isFirst = !selectedInFinds();
   if (!isQueue()) return select(firstToSee(findLineup.items[0]));
   if (!team) return;
   const free = findsToCome();
   const next = team.others.length && !team.isStale ? free.find((find) => team.hand.includes(handKey(find))) : free[0];
-  if (next) select(firstToSee(next));
-  else if (!free.length && !mission.more) select(isFirst ? firstToSee(findLineup.items[0]) : selectedInFinds());
-  if (isLate && next && !(isFirst && team.isNew)) settledAt = performance.now() + SETTLING_MS;
+  if (next) {
+    notePassed(findLineup, isFirst ? -1 : lastIndex, next);
+    select(firstToSee(next));
+    if (isLate && !(isFirst && team.isNew)) settledAt = performance.now() + SETTLING_MS;
+  } else if (!free.length && !mission.more) {
+    select(selectedInFinds() ?? firstToSee(findLineup.items[0]));
+  }
 }
 
 export function nextPhoto() {
   const next = photosToCome()[0];
+  if (next) notePassed(photoLineup, photoIndex(), next);
   selectPhoto(next);
   return next;
 }
 
+// Their holder may leave, and they must not then wait until the end of the list.
+function notePassed({ items }, index, next) {
+  for (const item of items.slice(index + 1, items.indexOf(next))) if (holderOf(item)) dealtAway.add(handKey(item));
+}
+
 function toCome(items, isOpen) {
   const found = new Set();
-  for (const item of items) {
-    if (!isOpen(item)) continue;
-    if (holderOf(item)) dealtAway.add(handKey(item));
-    else if (found.add(item).size === MOST_WANTED) break;
-  }
+  for (const item of items) if (isOpen(item) && !holderOf(item) && found.add(item).size === MOST_WANTED) break;
   return [...found];
 }
 
-const wasDealtAway = (item) => dealtAway.has(handKey(item));
+const wasDealtAway = (item) => dealtAway.size > 0 && dealtAway.has(handKey(item));
 const findsToCome = () =>
   toCome(findLineup.from(selectedInFinds() ? lastIndex : -1, wasDealtAway), (find) => find.needsReview);
 const photosToCome = () =>

@@ -59,7 +59,7 @@ function drawHome({ searches, cards, home }) {
 }
 
 function drawSearch(search, id) {
-  const { name, files, left, pictures, faulty, steps, problem, is_running, is_unfinished } = search;
+  const { name, files, left, pictures, faulty, shortfalls, steps, problem, is_running, is_unfinished } = search;
   const done = files - left;
   isRunning = is_running;
   document.title = `${name} · sar-detect`;
@@ -70,7 +70,8 @@ function drawSearch(search, id) {
   else $("#progress").value = files ? done / files : Number(!is_unfinished && pictures > 0);
   $("#counts").textContent = files ? `${done.toLocaleString("en")} of ${count(files, "file")} done${timeLeft(id, search)}` : "";
   show("#next", steps.length > is_running && `Still to do: ${steps.slice(Number(is_running)).join("; ")}`);
-  show("#faulty", faulty && `${count(faulty, "picture")} not fully searched. Review lists which, and why.`);
+  const unsearched = faulty ? [`${count(faulty, "picture")} not fully searched. Review lists which, and why.`] : [];
+  show("#faulty", [...unsearched, ...shortfalls].join(" "));
   show("#problem", problem && problem[0].toUpperCase() + problem.slice(1));
   $("#stop").hidden = !is_running;
   $("#resume").hidden = is_running || !is_unfinished;

@@ -83,7 +83,8 @@ async function sendOutbox() {
 async function fetchNews() {
   const isFirst = !mission.id;
   const closed = outbox.closed();
-  const query = !isFirst && { since: (parts.at(-1) ?? mission).cursor, min_score: state.threshold };
+  const threshold = state.hasOwnThreshold && { min_score: state.threshold };
+  const query = !isFirst && { since: (parts.at(-1) ?? mission).cursor, ...threshold };
   hasNews = false;
   const answer = await watched(api.get("api/mission", query)).catch((error) => {
     hasNews = true;

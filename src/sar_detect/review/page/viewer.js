@@ -21,6 +21,7 @@ export class Viewer extends Surface {
   #problem = "";
   #draft;
   #part = -1; // of the photo, as `nextPart` steps through it
+  #parts; // how many across and down
   #loads = new Map();
   #loadTimer;
   #staysPut;
@@ -38,8 +39,8 @@ export class Viewer extends Surface {
     [this.#photo, this.#sighting, this.#boxes] = [photo, sighting, boxes];
     if (isNewPhoto) this.#fetchSoon(photo, next);
     if (isNewSighting) {
-      this.#crop =
-        sighting && Object.assign(new Image(), { src: cropUrl(sighting), onload: () => this.redraw() });
+      const hasCrop = sighting && !sighting.find.isUnsaved;
+      this.#crop = hasCrop && Object.assign(new Image(), { src: cropUrl(sighting), onload: () => this.redraw() });
     }
     if (isNewPhoto || staysPut !== this.#staysPut || (isNewSighting && !staysPut)) {
       this.isMarking = false;
@@ -79,10 +80,9 @@ export class Viewer extends Surface {
     if (!this.#bitmap) return Boolean(this.#photo) && !this.#problem;
     const [width, height] = this.#size;
     const needed = (side, points) => Math.ceil(side / (points * MOST_PIXELS_A_POINT));
-    const [columns, rows] = [
-      needed(width, this.canvas.clientWidth),
-      needed(height, this.canvas.clientHeight),
-    ];
+    // They are kept, or a change in the canvas's size would renumber the parts, and some would be missed.
+    if (this.#part < 0) this.#parts = [needed(width, this.canvas.clientWidth), needed(height, this.canvas.clientHeight)];
+    const [columns, rows] = this.#parts;
     this.#part += 1;
     if (this.#part >= columns * rows || columns * rows === 1) return false;
     const span = (index, parts, side) =>

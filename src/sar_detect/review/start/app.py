@@ -42,9 +42,9 @@ def create_start_app(library: Library, on_quit: Callable[[], None]) -> Callable[
         match = re.match(r"/search/(\w+)(?=/)", environ["PATH_INFO"])
         try:
             search = match and library.get(match[1])
-        except SarError:  # the search's own screen says why
+        except (SarError, OSError):  # the search's own screen says why
             search = None
-        mounts = {match[0]: search.review} if match and search else {}
+        mounts: Dict[str, Any] = {match[0]: search.review} if match and search else {}
         return DispatcherMiddleware(app, mounts)(environ, start_response)
 
     return serve

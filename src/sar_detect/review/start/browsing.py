@@ -51,7 +51,8 @@ def given_path(text: str) -> Path:
 def list_folder(path: Path, suffixes: Sequence[str]) -> dict[str, Any]:
     """A folder, or a file's: its subfolders, its files with one of `suffixes`, and what it has to search."""
     folder = path if path.is_dir() else path.parent
-    folders, files = [], []
+    folders: list[Path] = []
+    files: list[Path] = []
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name.casefold())
     except OSError as error:

@@ -42,8 +42,9 @@ class ManagedSearch:
 
     def state(self) -> dict[str, Any]:
         listing, plan = self._opened.listing, self._plan
-        with listing.lock:
-            listing.is_current("")  # it catches up
+        with self._turn, listing.lock:  # so that it cannot end between one figure and the next
+            is_running, steps = self.is_running, [step.title for step in plan.steps]
+            listing.catch_up()
             mission = listing.mission
             files = {file.fingerprint for own in mission.runs.files.values() for file in own}
             counts = {
@@ -54,13 +55,14 @@ class ManagedSearch:
                     n for (_, status), n in mission.counts.items() if status in ("failed", "partial")
                 ),
                 "is_unfinished": bool(plan.steps or mission.runs.unfinished()),
+                "shortfalls": [] if self.is_running else self._shortfalls(),
             }
         return {
             **counts,
             "name": mission.name,
             "folder": printable(self.folder),
-            "is_running": self.is_running,
-            "steps": [step.title for step in plan.steps],
+            "is_running": is_running,
+            "steps": steps,
             "problem": self._problem,
             **{name: getattr(plan, name) for name in ("cards", "area", "maps", "dem", "colours")},
         }
@@ -141,6 +143,19 @@ class ManagedSearch:
     def close(self) -> None:
         self.stop()
         self.review.extensions["sharing"].stop()
+
+    def _shortfalls(self) -> list[str]:
+        """What was added, and has not had its effect."""
+        mission, words = self._opened.listing.mission, []
+        searched = mission.colours
+        for colour in self._plan.colours:
+            if left := mission.colour_pictures - searched.get(colour, 0):
+                words.append(
+                    f"Pictures NOT searched for {colour}: {left:,}. Put the card in, and add it again."
+                )
+        if self._plan.dem and (level := sum(record.ground == "level" for record in mission.pictures)):
+            words.append(f"Pictures that are not wholly on the elevation model: {level:,}.")
+        return words
 
     def _open_additions(self) -> None:
         from sar_detect.geo.areas import read_area
