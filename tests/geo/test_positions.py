@@ -130,7 +130,7 @@ def test_impossible_overrides_are_refused(options):
 
 def test_a_reviewers_mark_lands_where_a_detection_would():
     record = searched(pose(yaw_deg=30, pitch_deg=-60), [(500, 2500)])
-    mark = Sighting(record.detections[0].box, 1.0)
+    mark = Sighting(record.detections[0].box, 1.0, finder="person")
     locate_mark(record, mark)
     assert replace(mark, id="", score=0) == replace(record.detections[0], id="", score=0)
 

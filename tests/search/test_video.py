@@ -88,7 +88,7 @@ def test_subtitles_put_people_on_the_map_however_the_video_is_turned(
 def test_a_turned_video_without_the_cameras_angles_is_not_placed_by_a_guess(run, video, tmp_path):
     write_turned(video, 90)
     write_subtitles(video, 24, gimbal="")
-    assert run(video, "--fov", 90, "--pitch", -90, "--heading", 0) == 0
+    assert run(video, "--fov", 90, "--pitch", -90, "--heading", 0, "--trust-tags") == 0
     sightings = [seen for record in read_records(tmp_path / "out") for seen in record.detections]
     assert sightings and all(seen.lat is None and "rotation tag" in seen.no_position for seen in sightings)
 

@@ -21,7 +21,7 @@ def add_geo_arguments(parser: argparse.ArgumentParser) -> None:
         "--dem",
         action="append",
         metavar="FILE",
-        help="a GeoTIFF elevation model, or a folder of tiles; repeat it for more (default: level ground)",
+        help="a GeoTIFF elevation model, or a folder of tiles; repeat it for more (default: measured ground)",
     )
     add(
         "--takeoff",
@@ -35,10 +35,20 @@ def add_geo_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("sea-level", "ellipsoid"),
         help="what the model's heights are measured from, if its file does not say",
     )
-    add("--height", type=float, metavar="M", help="override the height above the ground, in metres")
-    add("--pitch", type=float, metavar="DEG", help="override the camera's pitch: -90 is straight down")
-    add("--heading", type=float, metavar="DEG", help="override the camera's heading, clockwise from north")
-    add("--fov", type=float, metavar="DEG", help="override the horizontal field of view, before digital zoom")
+    add(
+        "--height",
+        type=float,
+        metavar="M",
+        help="the height above the ground, in metres, in place of the tags'",
+    )
+    add("--pitch", type=float, metavar="DEG", help="likewise the camera's pitch: -90 is straight down")
+    add("--heading", type=float, metavar="DEG", help="likewise its heading, clockwise from north")
+    add("--fov", type=float, metavar="DEG", help="likewise its horizontal field of view, before digital zoom")
+    add(
+        "--trust-tags",
+        action="store_true",
+        help="place pictures by their tags and these options alone, not by what their overlap measures",
+    )
 
 
 def add_area_argument(parser: argparse.ArgumentParser) -> None:
@@ -63,7 +73,16 @@ def degrees(text: str) -> float:
 def locator_from(args: argparse.Namespace) -> Locator:
     from sar_detect.mission.locating import Locator
 
-    locator = Locator(args.dem, args.dem_datum, args.takeoff, args.height, args.pitch, args.heading, args.fov)
+    locator = Locator(
+        args.dem,
+        args.dem_datum,
+        args.takeoff,
+        args.height,
+        args.pitch,
+        args.heading,
+        args.fov,
+        args.trust_tags,
+    )
     if locator.tiles and args.takeoff is None and args.height is None:
         note = "Without RTK, --takeoff LAT LON makes positions much closer."
         if locator.tiles[0].datum_is_assumed:

@@ -87,7 +87,7 @@ def search(
         run = FileSearch(stack.enter_context(Writer(args.out)), locator, reset)
         try:
             if not (names or colours):
-                run.place(everything=True)
+                run.place()
                 return 0
             if not names:
                 names, inputs, again = [run.mission.name], run.lacking(colours), False
@@ -123,6 +123,8 @@ def _notes(tally: Tally, inputs: Inputs) -> Iterator[str]:
             yield f"{title}: {len(paths):,} ({names}{', ...' * (len(paths) > most)})"
     if tally.other_settings:
         yield f"Of those, with other models or settings: {tally.other_settings:,}. To use these, add --again"
+    if tally.resized:
+        yield f"Files searched again, for the sizes that their measured height gives: {tally.resized:,}"
     if tally.placed:
         yield f"Pictures placed anew: {tally.placed:,}"
     # Every kind is named, so that one that holds imagery cannot hide among hundreds of logs.

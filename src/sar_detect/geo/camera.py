@@ -16,6 +16,7 @@ Alteration = Literal["stitched", "cropped", "turned", "tilted"]
 NOSE_YAW_SIGMA_DEG = 10.0  # of a camera that is only supposed to follow the nose
 _FULL_FRAME_DIAGONAL_MM = 43.27
 _UNDISTORT_STEPS = 20
+_SLIGHT_DISTORTION = 0.08
 
 
 class Pose(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -47,6 +48,11 @@ class Pose(Struct, frozen=True, omit_defaults=True, kw_only=True):
         if self.lat is None or self.lon is None or (self.lat == 0 and self.lon == 0):
             return None
         return (self.lat, self.lon) if abs(self.lat) <= 90 and abs(self.lon) <= 180 else None
+
+    @property
+    def can_be_measured(self) -> bool:
+        """By ties to other pictures. A crop has lost its optical axis, and a panorama has several."""
+        return self.fix is not None and self.altered not in ("stitched", "cropped")
 
     def zoomed(self, zoom: Optional[float]) -> "Pose":
         """Cameras write 0, 1 or nothing when they do not zoom."""
@@ -93,11 +99,26 @@ class Lens(Struct, frozen=True, omit_defaults=True, kw_only=True):
             x, y = self._undistorted(x, y)
         return np.stack([np.ones_like(x), x, y], axis=1)
 
+    def pixels(self, rays: np.ndarray, size_wh: Tuple[int, int]) -> np.ndarray:
+        """The inverse of `rays`, for those within the picture. Far outside it, distortion folds rays back."""
+        x, y = (rays[:, 1:] / rays[:, :1]).T
+        (k1, k2, p1, p2, k3), r2 = self.distortion, x * x + y * y
+        radial = 1 + r2 * (k1 + r2 * (k2 + r2 * k3))
+        x, y = (
+            x * radial + 2 * p1 * x * y + p2 * (r2 + 2 * x * x),
+            y * radial + 2 * p2 * x * y + p1 * (r2 + 2 * y * y),
+        )
+        x, y = (x - self.skew * y) * self.focal[0] + self.centre[0], y * self.focal[1] + self.centre[1]
+        x, y = (y, x) if self.orientation >= 5 else (x, y)
+        x = -x if self.orientation in (2, 3, 6, 7) else x
+        y = -y if self.orientation in (3, 4, 7, 8) else y
+        return np.column_stack([x, y]) * size_wh[self.orientation >= 5] + np.divide(size_wh, 2)
+
     def _undistorted(self, seen_x: np.ndarray, seen_y: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
         # OpenCV 4's undistortPoints stops after five steps, which is degrees short in a wide lens's corners.
         k1, k2, p1, p2, k3 = self.distortion
         x, y = seen_x, seen_y
-        for _ in range(_UNDISTORT_STEPS):
+        for _ in range(_UNDISTORT_STEPS if abs(k1) > _SLIGHT_DISTORTION else _UNDISTORT_STEPS // 4):
             r2 = x * x + y * y
             # The polynomial folds back just outside the picture, where the steps would run away.
             radial = np.maximum(1 + r2 * (k1 + r2 * (k2 + r2 * k3)), 0.6)

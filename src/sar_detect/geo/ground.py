@@ -119,24 +119,33 @@ def ground_under(
     return None if drop_m is None else Ground(drop_m)
 
 
-def measured_ground(measurement: Measurement, tagged: Ground | None, relief: Relief | None) -> Ground:
+def measured_ground(
+    measurement: Measurement, tagged: Ground | None = None, relief: Relief | None = None
+) -> Ground:
     """With an elevation model, the pictures tell the camera's height over it, unless the tags tell it better.
 
     `tagged` is the ground by the tags alone.
     """
     measured = MeasuredGround(measurement)
     ground = Ground(measurement.height_m, measured=measured)
+    if relief is None:
+        return ground
     north, east, down = measured.points_m().T
-    camera_m = relief.heights_m(east[None], north[None])[0] + down if relief and len(down) else np.empty(0)
-    if relief is None or not np.isfinite(camera_m).any():
+    camera_m = relief.heights_m(east[None], north[None])[0] + down if len(down) else np.empty(0)
+    if not np.isfinite(camera_m).any():
         return ground._replace(**tagged.over_model) if tagged and tagged.relief else ground
     # Trees that a model of the bare earth lacks can only make the camera seem lower.
     low_m, best_m, high_m = np.nanpercentile(camera_m, [30, 70, 90]).tolist()
     errors_m = [measurement.scale_sigma * measurement.height_m, (high_m - low_m) / 2, relief.tile.sigma_m]
     sigma_m = float(np.linalg.norm(errors_m))
-    if tagged and tagged.relief and tagged.camera_sigma_m < sigma_m:
-        if abs(tagged.camera_m - best_m) < _TREES_M + 3 * sigma_m:
-            return ground._replace(**tagged.over_model)
+    most_apart_m = _TREES_M + 3 * sigma_m
+    if (
+        tagged
+        and tagged.relief
+        and tagged.camera_sigma_m < sigma_m
+        and abs(tagged.camera_m - best_m) < most_apart_m
+    ):
+        return ground._replace(**tagged.over_model)
     return ground._replace(relief=relief, camera_m=best_m, camera_sigma_m=sigma_m)
 
 

@@ -23,6 +23,7 @@ _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 _BORDER = np.concatenate([a + (b - a) * _SIDE_STEPS for a, b in zip(_CORNERS, np.roll(_CORNERS, -1, axis=0))])
 _DOWN = np.array([[0.0, 0.0, 1.0]])
 _OUTLINE_TOLERANCE_M = 0.5
+_DROP_STEPS = 3
 _OWN_RELIEF = 0.35  # each measured picture has its own grid of the ground, which errs partly in its own way
 _NEAR_HORIZON = "it is too near the horizon, or above it"
 _ALTERED = {
@@ -133,14 +134,46 @@ class Projection:
             position if usable else _NEAR_HORIZON for position, usable in zip(positions, is_usable.tolist())
         ]
 
+    def pixels(self, lonlat: np.ndarray) -> np.ndarray:
+        """Where the picture shows each of (N, 2) places. NaN for one that it does not show."""
+        if self.problem or not (self.lens and self.ground and self.pose.fix and self._frame):
+            return np.full((len(lonlat), 2), np.nan)
+        north_east = Plane(*self.pose.fix).to_metres(lonlat)[:, ::-1]
+        rays = np.column_stack([north_east, np.full(len(lonlat), self.ground.cast(_DOWN)[0][0])])
+        for _ in range(_DROP_STEPS):
+            reach = self.ground.cast(rays)[0]
+            rays[:, 2] *= np.where(np.isfinite(reach), reach, 1)
+        in_camera = rays @ self._rotation
+        corners = np.abs(self._frame[0] @ self._rotation).max(axis=0)
+        in_camera[(np.abs(in_camera[:, 1:]) >= in_camera[:, :1] * corners[1:]).any(axis=1)] = np.nan
+        xy = self.lens.pixels(in_camera, self.size_wh)
+        return np.where(((xy >= 0) & (xy <= self.size_wh)).all(axis=1, keepdims=True), xy, np.nan)
+
+    def metres_a_pixel(self, xy: np.ndarray) -> np.ndarray:
+        """Across the line of sight, at (N, 2) points. NaN unless the ground's height is known there."""
+        if self.problem or not (self.lens and self.ground):
+            return np.full(len(xy), np.nan)
+        depths, on_model = self.ground.cast(self.lens.rays(xy, self.size_wh) @ self._rotation.T)
+        is_known = np.isfinite(depths) & (on_model & self._is_sure_of_model | bool(self.ground.measured))
+        return np.where(is_known, depths / self.lens.focal_px(self.size_wh), np.nan)
+
+    @property
+    def usual_person_px(self) -> float | None:
+        """In the middle of the picture, or in its nearest part if the middle is too far away to show one."""
+        if self._frame is None:
+            return None
+        middle_px, nearest_px = self._person_px_at_1m / np.maximum(
+            [self._frame[1][-1], self._frame[1].min()], 0.1
+        )
+        return float(middle_px if middle_px >= SMALLEST_PERSON_PX else nearest_px)
+
     def person_px(self) -> tuple[float, float] | None:
         """The sizes that people may have in this picture, or None if the pose does not tell."""
         if self._frame is None:
             return None
         depths = self._frame[1]
         # Height above take-off is easily wrong by a factor of two in hills.
-        is_sure = self.ground and self.is_on_terrain and self.ground.camera_sigma_m < 0.1 * depths.min()
-        margin = 1.4 if is_sure or self.scatter is not None else 2.0
+        margin = 1.4 if self._is_sure_of_model or self.scatter is not None else 2.0
         sizes_px = self._person_px_at_1m / np.maximum([depths.max() * margin, depths.min() / margin], 0.1)
         smallest, largest = np.clip(sizes_px, SMALLEST_PERSON_PX, LARGEST_PERSON_PX).round().tolist()
         return smallest, largest
@@ -195,6 +228,11 @@ class Projection:
             return None
         rays = _frame_rays(self.lens, self.size_wh) @ self._rotation.T
         return (rays, *self.ground.cast(rays))
+
+    @property
+    def _is_sure_of_model(self) -> bool:
+        ground, frame = self.ground, self._frame
+        return bool(ground and frame and self.is_on_terrain and ground.camera_sigma_m < 0.1 * frame[1].min())
 
     @property
     def _person_px_at_1m(self) -> float:

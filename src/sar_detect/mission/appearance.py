@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from functools import lru_cache
+from typing import Sequence
+
 import cv2
 import numpy as np
 
@@ -13,6 +17,9 @@ _IS_GROUND = np.pad(np.zeros((_SIDE - 2 * _MARGIN,) * 2, bool), _MARGIN, constan
 _HUES = np.linspace(0, 2 * np.pi, 8, endpoint=False, dtype=np.float32)
 _VIVID = 25.0  # the chroma, in CIELAB, from which a pixel counts as a colour alone
 _LEAST_LIKENESS = 0.85  # see benchmarks/appearance.py
+# The cosines at which the judge's embeddings, and colours beside them, speak neither way, and their worth.
+_EVEN_SHAPE, _SHAPE_SLOPE, _EVEN_COLOUR, _COLOUR_SLOPE = 0.36, 24.0, 0.9, 20.0
+_MOST_BY_COLOUR, MOST_ALIKE = 4.0, 5.0
 
 
 def measure_colours(rgb: np.ndarray, xyxy: np.ndarray) -> list[bytes]:
@@ -41,15 +48,39 @@ def pack(vectors: np.ndarray) -> list[bytes]:
     return [row.tobytes() if row.any() else b"" for row in scaled.round().astype(np.int8)]
 
 
+@lru_cache(maxsize=4096)
 def unpack(data: bytes) -> np.ndarray:
     vector = np.frombuffer(data, np.int8).astype(np.float32)
     return vector / np.sqrt(vector @ vector)
 
 
+def unlikeness(sighting: Sighting, others: Sequence[Sighting], variance_m2: float) -> float:
+    """What its look says against its being the thing that `others` show, the best of them first.
+
+    It adds to a chi-squared, and is negative for a close likeness. Where places agree only to a wide
+    `variance_m2`, more things could fit, so the likeness must be closer. A clue is never a person, who must
+    not vanish when it is rejected.
+    """
+    best = others[0]
+    if sighting.is_clue or best.is_clue:
+        is_same = sighting.is_clue == best.is_clue and (sighting.matches or {}).keys() & (best.matches or {})
+        return 0.0 if is_same else math.inf
+    shape = _likeness(sighting.embedding, [each.embedding for each in others])
+    colour = _likeness(sighting.colours, [each.colours for each in (others if shape is not None else [best])])
+    if shape is None:
+        return math.inf if colour is not None and colour < _LEAST_LIKENESS else 0.0
+    by_colour = (
+        0.0 if colour is None else min(max(_COLOUR_SLOPE * (_EVEN_COLOUR - colour), -1.0), _MOST_BY_COLOUR)
+    )
+    return max(_SHAPE_SLOPE * (_EVEN_SHAPE - shape) + by_colour + max(math.log(variance_m2), 0), -MOST_ALIKE)
+
+
 def look_different(a: Sighting, b: Sighting) -> bool:
-    """False where nothing tells. A clue is never a person, who must not vanish when it is rejected."""
-    if a.is_clue or b.is_clue:
-        return a.is_clue != b.is_clue or (a.matches or {}).keys().isdisjoint(b.matches or ())
-    if not (a.colours and b.colours and len(a.colours) == len(b.colours)):
-        return False
-    return bool(unpack(a.colours) @ unpack(b.colours) < _LEAST_LIKENESS)
+    """False where nothing tells."""
+    return unlikeness(a, [b], 1.0) > 0
+
+
+def _likeness(own: bytes | None, others: Sequence[bytes | None]) -> float | None:
+    """The mean cosine. None where nothing tells."""
+    others = [other for other in others if own and other and len(other) == len(own)]
+    return sum(float(unpack(own) @ unpack(other)) for other in others) / len(others) if others else None

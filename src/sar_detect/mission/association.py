@@ -1,4 +1,4 @@
-"""The one rule for "the same thing" in photos and tracks: the same place, and no different to the eye."""
+"""The one rule for "the same thing" in photos and tracks: the same place, and the same look."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import lap
 import numpy as np
 
 from sar_detect.geo.plane import Plane
-from sar_detect.mission.appearance import look_different
+from sar_detect.mission.appearance import MOST_ALIKE, unlikeness
 from sar_detect.mission.finds import FindKey, Observation
 from sar_detect.store.records import Sighting
 
@@ -18,6 +18,7 @@ from sar_detect.store.records import Sighting
 GATE = 6.0  # chi-squared; it passes 95% of true pairs
 WEAK_GATE = 3.0  # weak candidates are many, so they must fit better
 _FARTHEST_M = 30.0
+_COMPARED = 3  # of a find's sightings, for their look
 _MOVEMENT_SIGMA_M = 1.0
 _CLEAR_SCORE = 0.7  # two clear detections go together before either is paired with a doubtful one
 _RADIUS_SIGMAS = 2.146  # a round error's 90% radius
@@ -25,27 +26,25 @@ _AROUND = list(product((-1, 0, 1), repeat=2))
 
 
 class Anchors:
-    """Where each find was last seen clearly, by which new sightings are matched to it."""
+    """Where each find was last seen clearly and placed well, by which new sightings are matched to it."""
 
     def __init__(self, gate: float = GATE) -> None:
         self._gate = gate
         self._plane: Plane | None = None
-        self._anchors: dict[FindKey, tuple[Sighting, Sighting, bytes]] = {}  # the best, the latest, its row
+        self._anchors: dict[FindKey, tuple[list[Sighting], bytes]] = {}  # the best few, and a row
         self._cells: dict[tuple[int, int], list[FindKey]] = defaultdict(list)
 
     def note(self, keys: Sequence[FindKey], sightings: Sequence[Sighting]) -> None:
         placed = [(key, sighting) for key, sighting in zip(keys, sightings) if sighting.error_m is not None]
         rows = self._rows([sighting for _, sighting in placed])
         for (key, sighting), row, cell in zip(placed, rows, _cells_of(rows)):
-            best = self._anchors.get(key, (sighting,))[0]
-            if sighting.score >= best.score / 2:
-                self._anchors[key] = (
-                    sighting if sighting.score > best.score else best,
-                    sighting,
-                    row.tobytes(),
-                )
+            best, place = self._anchors.get(key, ([], row.tobytes()))
+            best = sorted([*best, sighting], key=lambda each: -each.score)[:_COMPARED]
+            if sighting.score >= best[0].score / 2 and _doubt(row) <= 2 * _doubt(np.frombuffer(place)):
+                place = row.tobytes()
                 if key not in self._cells[cell]:
                     self._cells[cell].append(key)
+            self._anchors[key] = best, place
 
     def drop(self, key: FindKey) -> None:
         self._anchors.pop(key, None)
@@ -63,12 +62,16 @@ class Anchors:
         )
         if not near:
             return matches
-        anchors = np.frombuffer(b"".join(self._anchors[key][2] for key in near)).reshape(len(near), -1)
-        worths = _worths(rows.T[:, :, None], anchors.T[:, None], self._gate)
-        for row, column in np.argwhere(worths).tolist():
-            index, key = placed[row], near[column]
-            if not may_join(index, key) or look_different(sightings[index], self._anchors[key][0]):
-                worths[row, column] = 0
+        anchors = np.frombuffer(b"".join(self._anchors[key][1] for key in near)).reshape(len(near), -1)
+        distances = _distances(rows.T[:, :, None], anchors.T[:, None])
+        worths = np.zeros(distances.shape)
+        for row, column in np.argwhere(distances < self._gate + MOST_ALIKE).tolist():
+            index, key, own, anchor = placed[row], near[column], rows[row], anchors[column]
+            if may_join(index, key):
+                misfit = distances[row, column] + unlikeness(
+                    sightings[index], self._anchors[key][0], own[2] + anchor[2]
+                )
+                worths[row, column] = max(self._gate - misfit, 0) * min(own[5], anchor[5])
         for row, column in best_pairs(worths).items():
             matches[placed[row]] = near[column]
         return matches
@@ -78,7 +81,7 @@ class Anchors:
         if a.error_m is None or b.error_m is None:
             return False
         rows = self._rows([a, b])
-        return not _worths(rows[0], rows[1], self._gate)
+        return bool(_distances(rows[0], rows[1]) >= self._gate)
 
     def _rows(self, sightings: Sequence[Sighting]) -> np.ndarray:
         """(N, 6): metres east and north, the scatter's variance, the two shifts by height, and clarity."""
@@ -138,8 +141,12 @@ def _cells_of(rows: np.ndarray) -> list[tuple[int, int]]:
     return [(x, y) for x, y in (rows[:, :2] // _FARTHEST_M).astype(int).tolist()]
 
 
-def _worths(new: np.ndarray, anchors: np.ndarray, gate: float) -> np.ndarray:
-    """What each pairing is worth: how far its squared Mahalanobis distance is inside the gate, or 0.
+def _doubt(row: np.ndarray) -> float:
+    return row[2] + (row[3] ** 2 + row[4] ** 2) / 4
+
+
+def _distances(new: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    """Squared Mahalanobis distances.
 
     A wrong ground height moves two views of one point apart along one line only, and not at all if they were
     taken from the same side. That is why people who stand well within each other's radius stay apart.
@@ -149,4 +156,4 @@ def _worths(new: np.ndarray, anchors: np.ndarray, gate: float) -> np.ndarray:
     squared_m = east * east + north * north
     along = east * shift_east + north * shift_north
     distances = (squared_m - along * along / (variance + shift_east**2 + shift_north**2)) / variance
-    return np.maximum(gate - distances, 0) * np.minimum(new[5], anchors[5]) * (squared_m <= _FARTHEST_M**2)
+    return np.where(squared_m <= _FARTHEST_M**2, distances, np.inf)

@@ -129,7 +129,16 @@ class Catalogue:
             if (twin := self._twin(each)) in every:
                 followers[twin].append(each)
         following = {each for some in followers.values() for each in some}
-        for index, members in enumerate(group([e for e in free if e not in following], fixed.values())):
+        # As in `number_new`, what best fits a part that was split off starts a find.
+        split = [
+            find.members
+            for key, find in self.finds.items()
+            if key not in fixed and all(each.review.moved_to for each in find.members)
+        ]
+        groups = group([e for e in free if e not in following], [*fixed.values(), *map(list, split)])
+        for index, members in enumerate(groups):
+            if not (members := [each for each in members if each in every]):
+                continue
             for each in members:  # it grows, since a follower may have its own
                 members.extend(followers.pop(each, ()))
             held = {each: {*each.also, numbers.get(each, 0)} - {0} for each in members}

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from typing import Tuple, Union, get_args
 
 from sar_detect.geo.projection import Position
+from sar_detect.mission.evidence import agreed, combined, raised, sized
 from sar_detect.mission.reviews import Opinion, Review, note_of, opinions_of, verdict_of
 from sar_detect.store.records import Finder, FrameRecord, Label, PictureRecord, Sensor, Sighting
 
@@ -28,23 +28,6 @@ def next_number(highest: int, for_reviewer: bool = False) -> int:
 
 def is_reviewers(number: int) -> bool:
     return number % 1000 >= 900
-
-
-def raised(evidence: float, match: float) -> float:
-    """For a person who is of a wanted colour. A sure match makes the odds five times as good."""
-    gain = 1 + 5 * match**2
-    return round(gain * evidence / (1 + (gain - 1) * evidence), 4)
-
-
-def agreed(a: float, b: float) -> float:
-    """For what both sensors show. Few things but people look like one and are also warm."""
-    return 1 - max(1 - max(a, b), 0) ** (1 + 2 * min(a, b))
-
-
-def _combined(evidences: list[float]) -> float:
-    # A rock looks like a person from every side, so all the others together count as one more at most.
-    *others, best = sorted(evidences) or [0]
-    return 1 - max(1 - best, 0) ** (2 - math.prod(1 - other for other in others))
 
 
 _UNREVIEWED = Review()
@@ -92,12 +75,12 @@ class Observation:
 
     @property
     def _own_evidence(self) -> float:
-        """A photo's score, or a track's mean score over its best second."""
+        """A photo's score, weighed by any second look, or a track's mean score over its best second."""
         if self.stored_evidence is not None:
             return self.stored_evidence
         (first, sighting), (last, _) = self.seen[0], self.seen[-1]
         if sighting.track is None or not (isinstance(first, FrameRecord) and isinstance(last, FrameRecord)):
-            return self.score
+            return self.score if sighting.evidence is None else sighting.evidence
         # Release 0.1.0 stored none, nor the frames in which a track was missed.
         weight = BRIEFEST_WEIGHT + (1 - BRIEFEST_WEIGHT) * min((last.time_s - first.time_s) / CONVINCING_S, 1)
         return round(weight * sum(each.score for _, each in self.seen) / max(len(self.seen), 2), 2)
@@ -161,15 +144,32 @@ class Find:
 
     @property
     def evidence(self) -> float:
+        """Its size counts here, and not for an observation, so that a wrong scale cannot silence an alert."""
+        return sized(self._evidence_by_looks, self.size_m)
+
+    @property
+    def size_m(self) -> float | None:
+        """The median, since a picture's edge cuts some boxes."""
+        middles = (each.seen[len(each.seen) // 2][1] for each in self.members)
+        sizes_m = sorted(sighting.size_m for sighting in middles if sighting.size_m)
+        return sizes_m[(len(sizes_m) - 1) // 2] if sizes_m else None
+
+    @property
+    def _evidence_by_looks(self) -> float:
         if len(self.members) == 1:
             return round(self.members[0].evidence, 4)
         if all(sighting.finder == "hotspot" for each in self.members for _, sighting in each.seen):
             return max(each.evidence for each in self.members)  # a warm rock is warm in every picture
         colour, thermal = (
-            _combined([each.evidence for each in self.members if each.seen[0][0].sensor == sensor])
+            _together([each for each in self.members if each.seen[0][0].sensor == sensor])
             for sensor in get_args(Sensor)
         )
         return round(agreed(colour, thermal), 4)
+
+    @property
+    def looks(self) -> int:
+        """How many photos showed its spot clearly, if it had a second look."""
+        return max(each.seen[0][1].looks + 1 if each.seen[0][1].looks else 0 for each in self.members)
 
     @property
     def is_clue(self) -> bool:
@@ -222,8 +222,14 @@ class Find:
         return any(each.review.is_disputed for each in self.members)
 
 
+def _together(members: list[Observation]) -> float:
+    """Those that had a second look already hold each other's evidence."""
+    looked = [each.evidence for each in members if each.seen[0][1].looks]
+    return combined([each.evidence for each in members if not each.seen[0][1].looks] + sorted(looked)[-1:])
+
+
 def _prominence(each: Observation) -> tuple:
     """What has been told to the ground, or kept by a reviewer, is not displaced by a newcomer."""
     error_m = each.shown[1].error_m
     is_kept = each.review.verdict not in (None, "not")
-    return error_m is None, not is_kept, not each.is_alerted, -each.evidence, error_m or 0
+    return error_m is None, not is_kept, not each.is_alerted, -each.evidence, -each.score, error_m or 0

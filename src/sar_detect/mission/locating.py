@@ -6,6 +6,7 @@ import glob
 import math
 import os
 import re
+from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Callable, Sequence
@@ -14,20 +15,31 @@ import numpy as np
 import shapely
 from msgspec.structs import replace
 
-from sar_detect.boxes import centres
+from sar_detect.boxes import centres, sizes_px
 from sar_detect.errors import SarError, UsageError
 from sar_detect.geo.camera import Datum, Lens, Pose
-from sar_detect.geo.ground import LEAST_HEIGHT_M, ground_under
-from sar_detect.geo.projection import SMALLEST_PERSON_PX, Position, Projection
+from sar_detect.geo.ground import LEAST_HEIGHT_M, ground_under, measured_ground
+from sar_detect.geo.measurement import Measurement
+from sar_detect.geo.projection import PERSON_M, SMALLEST_PERSON_PX, Position, Projection
 from sar_detect.geo.terrain import Terrain, relief_around
+from sar_detect.registration.ties import View
 from sar_detect.sources.photos import read_photo_size
 from sar_detect.sources.tags import Tags, read_tags
 from sar_detect.store.identity import file_id, printable, stored_path
-from sar_detect.store.records import PictureRecord, Placement, Sighting, WindowRecord
+from sar_detect.store.records import (
+    FrameRecord,
+    PictureRecord,
+    Placement,
+    Record,
+    Sighting,
+    WindowRecord,
+    boxes_of,
+)
 
 # The errors of angles that a person reads off a screen and gives for a whole flight.
 _GIVEN_PITCH_SIGMA_DEG = 2.0
 _GIVEN_HEADING_SIGMA_DEG = 10.0
+_STRAIGHT_DOWN_DEG = 2.0
 _TOO_NEAR = "too near the ground for the sizes that were searched (see --again and --person-px)"
 _NO_GRID = "the mosaic does not say where on Earth it is; export it in UTM or WGS 84"
 _BY_PLACEMENT = re.compile(r"(^|; )(too (far from|near) the ground|\d+% of the picture is sky,)[^;]*")
@@ -39,6 +51,8 @@ class Locator:
     `dem` is an elevation model: a GeoTIFF file, a folder or glob of tiles, or a list of these. `takeoff`, as
     latitude and longitude, ties heights above take-off to it. `fov_deg` is that of the lens without digital
     zoom. `heading_deg` yields where the camera cannot pan.
+
+    What overlapping pictures measure overrules all four, unless `trust_tags`.
     """
 
     def __init__(
@@ -50,6 +64,7 @@ class Locator:
         pitch_deg: float | None = None,
         heading_deg: float | None = None,
         fov_deg: float | None = None,
+        trust_tags: bool = False,
     ) -> None:
         _check_range("the height", height_m, LEAST_HEIGHT_M, 10_000, "m")
         _check_range("the pitch (-90 is straight down)", pitch_deg, -90, 0, "degrees")
@@ -66,7 +81,18 @@ class Locator:
         height_m, pitch_deg, heading_deg, fov_deg = (
             None if each is None else float(each) for each in (height_m, pitch_deg, heading_deg, fov_deg)
         )
-        self._use(Placement(tiles, dem_datum, point, height_m, pitch_deg, heading_deg, fov_deg))
+        self._use(
+            Placement(
+                tiles,
+                dem_datum,
+                point,
+                height_m,
+                pitch_deg,
+                heading_deg,
+                fov_deg,
+                trust_tags=trust_tags or None,
+            )
+        )
         if self.takeoff_m is not None and math.isnan(self.takeoff_m):
             where = ", ".join(map(str, names))
             raise UsageError(f"{where} has no height at the take-off, {takeoff}; give the latitude first")
@@ -93,8 +119,15 @@ class Locator:
             raise SarError(f"the pixel has no position: {position}")
         return position
 
-    def extra_person_px(self, tags: Tags, size_wh: tuple[int, int]) -> tuple[float, float] | None:
-        """The sizes of person to search for besides the default ones. None if the pose does not tell."""
+    def extra_person_px(
+        self, tags: Tags, size_wh: tuple[int, int], like: Measurement | None = None
+    ) -> tuple[float, float] | None:
+        """The sizes of person to search for besides the default ones. None if the pose does not tell.
+
+        `like` is the measurement of this picture, or of one shortly before it.
+        """
+        if like and not self.placement.trust_tags:
+            return Projection(like.pose, like.lens, size_wh, measured_ground(like), like.scatter).person_px()
         return self.projection(tags.pose, tags.lens, size_wh).person_px()
 
     def locate(self, record: PictureRecord, tags: Tags | None = None) -> float:
@@ -108,7 +141,8 @@ class Locator:
         if tags:
             record.lens = tags.lens
             record.taken_at = tags.taken_at.isoformat() if tags.taken_at else record.taken_at
-        overruled = self._overruled(pose)
+        record.measured = record.measured if pose.can_be_measured and not self.placement.trust_tags else None
+        overruled = record.measured.pose if record.measured else self._overruled(pose)
         record.aircraft = overruled if overruled != Pose() else None
         record.tagged = pose if pose != overruled else None
         record.placement, record.ground, record.footprint = self.placement, None, None
@@ -116,10 +150,11 @@ class Locator:
             return 0.0
         record.reason = _BY_PLACEMENT.sub("", record.reason or "").lstrip("; ") or None
         record.status = "partial" if record.reason else "searched"
-        projection = self.projection(pose, record.lens, (record.width, record.height))
+        projection = self.projection(pose, record.lens, (record.width, record.height), record.measured)
         if projection.ground and not projection.problem:
-            record.ground = "terrain" if projection.is_on_terrain else "level"
+            record.ground = "terrain" if record.measured or projection.is_on_terrain else "level"
         _place(record.sightings, projection.locate)
+        _size(record.sightings, projection.metres_a_pixel)
         unseen = record.unseen.cells if record.unseen else None
         if record.reason if unseen is None else unseen.all():
             return 0.0
@@ -142,18 +177,48 @@ class Locator:
         if isinstance(record, WindowRecord):
             _place_on_grid(sightings, record)
         elif sightings and record.width and record.height:
-            size_wh = record.width, record.height
-            _place(sightings, self.projection(record.tagged_pose, record.lens, size_wh).locate)
+            _place(sightings, self.projection_of(record).locate)
 
-    def projection(self, pose: Pose, lens: Lens | None, size_wh: tuple[int, int]) -> Projection:
-        pose, given = self._overruled(pose), self.placement
-        if given.fov_deg and not pose.altered:
-            orientation = lens.orientation if lens else pose.orientation
-            lens = replace(Lens.from_fov(given.fov_deg).zoomed(pose.zoom), orientation=orientation)
+    def projection_of(self, record: PictureRecord) -> Projection:
+        size_wh = record.width or 1, record.height or 1
+        return self.projection(record.tagged_pose, record.lens, size_wh, record.measured)
+
+    def projection(
+        self, pose: Pose, lens: Lens | None, size_wh: tuple[int, int], measured: Measurement | None = None
+    ) -> Projection:
+        given = self.placement
+        pose, lens = (
+            (measured.pose, measured.lens) if measured else (self._overruled(pose), self._lens(pose, lens))
+        )
         relief = relief_around(self.tiles, *pose.fix) if pose.fix else None
         rise_m, sigma_m = given.takeoff_rise_m
         takeoff = None if self.takeoff_m is None else (self.takeoff_m + rise_m, sigma_m)
-        return Projection(pose, lens, size_wh, ground_under(pose, relief, takeoff, given.height_m))
+        ground = ground_under(pose, relief, takeoff, given.height_m)
+        if measured:
+            return Projection(
+                pose, lens, size_wh, measured_ground(measured, ground, relief), measured.scatter
+            )
+        return Projection(pose, lens, size_wh, ground)
+
+    def view(self, record: PictureRecord, tags: Tags) -> View | None:
+        """What registration starts from. None for a picture that it is not to measure."""
+        pose, given = self._overruled(tags.pose), self.placement
+        if given.trust_tags or not (pose.can_be_measured and record.width and record.height):
+            return None
+        if pose.altered:  # its angles are those of another frame, which shares only a view straight down
+            looks_down = pose.pitch_deg is not None and abs(pose.pitch_deg + 90) < _STRAIGHT_DOWN_DEG
+            pose = replace(pose, yaw_deg=None, pitch_deg=-90.0 if looks_down else None, roll_deg=0.0)
+        lens, size_wh = self._lens(pose, tags.lens), (record.width, record.height)
+        if isinstance(record, FrameRecord):
+            return View(pose, lens, size_wh, record.time_s, given.height_m, record.id)
+        time_s = tags.taken_at and (tags.taken_at.replace(tzinfo=None) - datetime(2000, 1, 1)).total_seconds()
+        return View(pose, lens, size_wh, time_s, given.height_m)
+
+    def _lens(self, pose: Pose, lens: Lens | None) -> Lens | None:
+        if not self.placement.fov_deg or pose.altered not in (None, "tilted"):
+            return lens
+        orientation = lens.orientation if lens else pose.orientation
+        return replace(Lens.from_fov(self.placement.fov_deg).zoomed(pose.zoom), orientation=orientation)
 
     def _overruled(self, pose: Pose) -> Pose:
         pitch_deg, heading_deg = self.placement.pitch_deg, self.placement.heading_deg
@@ -181,6 +246,25 @@ def locator_for(placement: Placement) -> Locator:
     return locator
 
 
+def projection_of(record: PictureRecord) -> Projection:
+    """A photo or frame as it is placed now, but without an elevation model that has gone."""
+    try:
+        return locator_for(record.placement).projection_of(record)
+    except SarError:
+        return _without_model(record.placement).projection_of(record)
+
+
+def view_of(record: Record | None) -> View | None:
+    if not isinstance(record, PictureRecord) or not record.was_searched:
+        return None
+    taken_at = datetime.fromisoformat(record.taken_at) if record.taken_at else None
+    return _without_model(record.placement).view(record, Tags(record.tagged_pose, record.lens, taken_at))
+
+
+def _without_model(placement: Placement) -> Locator:
+    return locator_for(replace(placement, dem=(), takeoff=None))
+
+
 def locate_window(record: WindowRecord) -> float:
     """By the mosaic's own grid, which no option overrules. Returns what `Locator.locate` does."""
     _place_on_grid(record.sightings, record)
@@ -188,6 +272,7 @@ def locate_window(record: WindowRecord) -> float:
     if not (grid and record.was_searched):
         return 0.0
     record.ground = "terrain"
+    _size(record.sightings, lambda xy: np.full(len(xy), PERSON_M / grid.person_px))
     smallest, largest = record.person_px or (SMALLEST_PERSON_PX, math.inf)
     if grid.person_px < SMALLEST_PERSON_PX:
         fault = f"too coarse to show a person: a pixel is {100 * grid.pixel_m:,.0f} cm of ground"
@@ -209,7 +294,7 @@ def locate_mark(record: PictureRecord, *marks: Sighting) -> None:
         locator_for(record.placement).place(record, marks)
     except SarError:  # the elevation model may have stayed on another computer
         rest = [mark for mark in marks if not mark.on_terrain]
-        locator_for(replace(record.placement, dem=(), takeoff=None)).place(record, rest)
+        _without_model(record.placement).place(record, rest)
 
 
 @lru_cache(maxsize=64)
@@ -246,6 +331,14 @@ def _place(sightings: Sequence[Sighting], locate: Callable[[np.ndarray], Sequenc
         else:
             each.lat, each.lon, each.error_m, each.spread_m, each.on_terrain = position
             each.no_position = None
+
+
+def _size(sightings: Sequence[Sighting], metres_a_pixel: Callable[[np.ndarray], np.ndarray]) -> None:
+    """A clue may be of any size."""
+    if people := [each for each in sightings if not each.is_clue]:
+        boxes = boxes_of(people)
+        for each, size_m in zip(people, (sizes_px(boxes) * metres_a_pixel(centres(boxes))).round(2).tolist()):
+            each.size_m = size_m if size_m > 0 else None
 
 
 def _check_range(what: str, value: float | None, least: float, most: float, unit: str) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from functools import lru_cache
 from pathlib import PurePath
-from typing import Iterator, Sequence
+from typing import Iterator, Sequence, get_args
 
 from sar_detect.colour.names import is_of_the_ground
 from sar_detect.geo.ground import IF_LEVEL
+from sar_detect.geo.measurement import Tag
 from sar_detect.mission.finds import Find
 from sar_detect.mission.mission import Mission
 from sar_detect.store.identity import printable
@@ -18,6 +19,7 @@ from sar_detect.store.records import (
     FrameRecord,
     GapRecord,
     PhotoRecord,
+    PictureRecord,
     Placement,
     Status,
     WindowRecord,
@@ -34,7 +36,7 @@ _KINDS = {
     "Mosaic windows": (WindowRecord,),
     "Video frames": (FrameRecord, GapRecord),
 }
-_MOST_FAULTS, _MOST_FINDS, _MOST_CLUES = 20, 8, 5
+_MOST_FAULTS, _MOST_FINDS, _MOST_CLUES, _MOST_NAMES = 20, 8, 5, 6
 
 
 def summarise(mission: Mission, notes: Sequence[str] = ()) -> str:
@@ -45,6 +47,7 @@ def summarise(mission: Mission, notes: Sequence[str] = ()) -> str:
         *_colours(mission),
         *notes,
         *_placements(mission),
+        *_measurements(mission),
         *_faults(mission, "partial", "Partly searched, so look at these yourself or fly them again:"),
         *_faults(mission, "failed", "NOT searched:"),
         *_finds(mission),
@@ -91,6 +94,28 @@ def _placements(mission: Mission) -> Iterator[str]:
             yield f"Placed with {options}: {count:,} picture{'s' * (count > 1)}"
 
 
+def _measurements(mission: Mission) -> Iterator[str]:
+    pictures = [r for r in mission.pictures if r.was_searched and r.aircraft and r.aircraft.fix]
+    measured = [(record, record.measured) for record in pictures if record.measured]
+    if measured:
+        heights_m = sorted(each.height_m for _, each in measured[:: len(measured) // 1000 + 1])
+        low, high = (round(heights_m[len(heights_m) * share // 10]) for share in (1, 9))
+        span = f"mostly {low} to {high} m up" if low < high else f"{low} m up"
+        yield f"Measured by their overlap: {len(measured):,} of {len(pictures):,} pictures, {span}"
+    for tag in get_args(Tag):
+        if overruled := [record for record, each in measured if tag in each.overruled]:
+            yield f"  The {tag} given was wrong, and is overruled: {_names(overruled)}"
+    rest = [record for record in pictures if not (record.measured or record.placement.trust_tags)]
+    for has_ground, words in (True, "placed by their tags alone"), (False, "left with NO positions"):
+        if some := [record for record in rest if bool(record.ground) == has_ground]:
+            yield f"Not measured (no overlap, or no movement), so {words}: {_names(some)}"
+
+
+def _names(pictures: Sequence[PictureRecord]) -> str:
+    names = list(dict.fromkeys(PurePath(record.source).name for record in pictures))
+    return f"{len(pictures):,} ({', '.join(names[:_MOST_NAMES])}{', ...' * (len(names) > _MOST_NAMES)})"
+
+
 @lru_cache(maxsize=None)
 def _options(given: Placement) -> str:
     words = [f"--dem {PurePath(path).name}" for path, _ in given.dem]
@@ -102,6 +127,7 @@ def _options(given: Placement) -> str:
         "fov": given.fov_deg,
     }
     words += [f"--{name} {value:g}" for name, value in numbers.items() if value is not None]
+    words += ["--trust-tags"] * bool(given.trust_tags)
     if any(given.takeoff_rise_m):
         words.append("(altitudes suggest another take-off, so radii are wider; give each flight its own)")
     return " ".join(words)
@@ -149,7 +175,11 @@ def _describe(find: Find) -> str:
     when = f" at {record.time_s:.1f} s" if isinstance(record, FrameRecord) else ""
     when = f" {record.part}" if isinstance(record, WindowRecord) else when
     again = f", seen {len(find.sightings)} times" if len(find.sightings) > 1 else ""
+    again = (
+        f", seen in {len(find.members)} of {find.looks} photos" if find.looks > len(find.members) else again
+    )
     verdict = f": {find.verdict}" if find.verdict else ""
     grounds = find.title.partition(", ")[2] if find.title.startswith("possible") else find.title
     grounds = grounds and f" ({grounds})"
-    return f"  #{find.number:<3} {find.score:.2f}  {where}  {record.source}{when}{again}{grounds}{verdict}"
+    score = find.evidence if find.looks else find.score
+    return f"  #{find.number:<3} {score:.2f}  {where}  {record.source}{when}{again}{grounds}{verdict}"

@@ -24,7 +24,10 @@ class Sharing:
             if getattr(record, name) == getattr(self._previous, name, None):
                 setattr(record, name, getattr(self._previous, name, None))
         self._previous, rounded, integer = record, self._floats.setdefault, self._integers.setdefault
+        if record.measured:
+            record.aircraft = record.measured.pose
         for each in record.sightings:
+            each.size_m = rounded(each.size_m, each.size_m)
             each.box = tuple(map(rounded, each.box, each.box))
             each.spread_m = each.spread_m and tuple(map(rounded, each.spread_m, each.spread_m))
             each.score, each.error_m = rounded(each.score, each.score), rounded(each.error_m, each.error_m)

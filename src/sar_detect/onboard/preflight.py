@@ -80,6 +80,10 @@ def check_telemetry(navigation: Navigation, locator: Locator) -> Check:
         return None if is_on_the_ground else view.problem
 
     if remaining := _wait_for_none(problem):
+        pose = navigation.tags_at(navigation.camera.now_s, (1920, 1080)).pose
+        if pose.fix and not locator.placement.trust_tags:
+            detail = f"{remaining}, so positions come only once the aircraft flies over ground with detail"
+            return Check("telemetry", detail, "warning", "check --mount and --fov")
         cure = "check the link, the GPS fix, --mount and --fov"
         return Check("telemetry", f"alerts would have no positions: {remaining}", "problem", cure)
     return Check("telemetry", "position, camera angles and lens are known")

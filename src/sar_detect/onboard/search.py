@@ -8,6 +8,7 @@ from collections import deque
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Callable, Sequence
 
@@ -23,6 +24,7 @@ from sar_detect.onboard.alerts import AlertBook, Health, default_alert_score
 from sar_detect.onboard.annotation import AnnotatedVideo
 from sar_detect.onboard.navigation import Navigation
 from sar_detect.onboard.recorder import Recorder
+from sar_detect.registration.live import LiveSurvey
 from sar_detect.runtime.cascade import Search
 from sar_detect.search.captures import Capture, Result, failed, frame_capture, frame_tags, gap_record
 from sar_detect.search.newest import NewestOnly
@@ -42,6 +44,7 @@ _RATE_WINDOW_S = 5.0
 _STALLED_S = 5.0  # without a result, though pictures are coming
 _BLIND_S = 2.0  # of pictures in which nobody could be seen
 _BEHIND_S = 1.0  # between two searched frames that share no ground
+_LATE_AT_ONCE = 4
 _STOPPED = "stopped"
 
 
@@ -70,6 +73,8 @@ class LiveSearch:
         self._followed: FrameRecord | None = None  # that frame, until they are concluded
         self._gap_starts_s: set[float] = set()
         self._gaps_end_s = 0.0
+        self._survey = LiveSurvey()
+        self._likes: dict[Any, Any] = {}  # see `Capture`
         self._recorder: Recorder | None = None
         self._video: AnnotatedVideo | None = None
 
@@ -109,7 +114,7 @@ class LiveSearch:
             self._mission, alert_score or default_alert_score(detector), detector.min_score
         )
         self._announce(self._book.recent())
-        with closing(self._busy), ExitStack() as stack:
+        with closing(self._busy), closing(self._survey), ExitStack() as stack:
             try:
                 if self._camera.video:
                     self._warm_up(detector, self._camera.video.stored_wh, stop)
@@ -168,6 +173,7 @@ class LiveSearch:
     def _keep_searching(self, detector: Detector, recorder: Recorder, stop: threading.Event) -> None:
         def search(capture: Capture) -> Search:
             self._tag(capture)
+            capture.likes = self._likes
             self._pipeline.prepare(capture, capture.origin.rgb, path)
             return detector.search(capture.origin.rgb, capture.extra_person_px, capture.sensor)
 
@@ -240,14 +246,27 @@ class LiveSearch:
             capture
         )  # reports from after the frame have come in by now, so its pose can be interpolated
         capture.motion = motion
+        measured = self._survey.measure(self._locator.view(capture.record, capture.tags), motion)
+        capture.record.measured, self._likes = measured, {capture.tags.lens: measured} if measured else {}
         result = self._pipeline.finish(capture, search)
         assert isinstance(result.record, FrameRecord)
         self._last_frame, self._followed_s, self._followed = frame, time.monotonic(), result.record
         self._mission.add(result.record)
         self._mission.forget(_FRAMES_HELD)
         self._book.note(result.record)
+        self._place_late(result.record, recorder)
         self._alert(recorder, frame.time_s)
         return result
+
+    def _place_late(self, latest: FrameRecord, recorder: Recorder) -> None:
+        """A flight's first frames can be measured only once it has moved on. A few are done at a time."""
+        if not latest.ground:
+            self._survey.hold(latest)
+        for record, measured in islice(self._survey.late(), _LATE_AT_ONCE):
+            record.measured = measured
+            self._locator.locate(record)
+            self._mission.add(record)
+            recorder.add(Result(record))
 
     def _note_open_gaps(self, recorder: Recorder) -> None:
         """A gap is written while it lasts too, since the power may go before the signal returns."""

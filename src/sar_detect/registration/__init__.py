@@ -1,1 +1,1 @@
-"""Ties overlapping pictures to each other, and measures from the ties how each camera stood over the ground."""
+"""Ties overlapping pictures together, and measures from the ties how each camera stood over the ground."""

@@ -20,7 +20,11 @@ _SETTLED = 0.002  # in radians, or in heights
 _MOST_STEP = 0.3
 _FARTHEST = 200  # in heights
 _USUAL_MISFIT, _MOST_MISFIT, _MOST_NOISE = 0.5, 3.0, 4.0
+_SUSPECT_WEIGHT = 0.03
+_MOST_OFF = 0.35  # of a true tie's sights
 _DRAWS = 48
+MOST_DEPTH = 1.8  # of a view's ground, in heights above its plane
+_STEEP = 0.5
 
 
 class Adjusted(NamedTuple):
@@ -35,8 +39,8 @@ class Adjusted(NamedTuple):
     depth_errors: np.ndarray
 
 
-def adjust(block: Block, at: Estimate) -> Adjusted:
-    """Improves `at` in place. Raises LinAlgError if the block has no solution."""
+def adjust(block: Block, at: Estimate, is_suspect: np.ndarray) -> Adjusted:
+    """Improves `at` in place. Suspect ties count only once they fit. May raise LinAlgError."""
     equations = Equations(block)
     points = equations.points
     rays = turned(at.rotations[points.anchors], at.rays(block, points.anchors, points.uv))
@@ -52,6 +56,7 @@ def adjust(block: Block, at: Estimate) -> Adjusted:
         # A shaken camera fits no model closely. Trusting its ties too far would bend the block.
         noise = np.clip(np.median(misfits) / _USUAL_MISFIT, 1, _MOST_NOISE)
         weights = np.repeat(1 / np.hypot(noise, misfits / _HALVINGS[min(step, len(_HALVINGS) - 1)]), 2)
+        weights[np.repeat(is_suspect[points.tie] & (misfits > _MOST_MISFIT * noise), 2)] *= _SUSPECT_WEIGHT
         ground, ground_by_nearness = equations.ground(at)
         every = [sights.weighed(weights), ground, *equations.priors(at)]
         jacobian, wrong = _matrix(every, equations.count), np.concatenate([rows.misfits for rows in every])
@@ -79,12 +84,18 @@ def adjust(block: Block, at: Estimate) -> Adjusted:
     errors = linalg.solve_triangular(factor, draws, check_finite=False)
     # By near points above all: the far ones' depths are hardly known, and hardly matter.
     sums = sparse.csr_matrix((points.nearness, (points.anchors, np.arange(len(points.anchors)))))
-    is_off = misfits > _MOST_MISFIT * noise
+    # Rows of crops or tiles can match one step out. That fits the cameras, but as ground far from the rest.
+    rays = turned(at.rotations[points.anchors], at.rays(block, points.anchors, points.uv))
+    dips = rays @ [*-at.slope, 1]
+    depths = dips / (points.nearness * at.heights[points.anchors])
+    is_off_ground = (dips > _STEEP) & ((depths > MOST_DEPTH) | (depths < 1 / MOST_DEPTH**2))
+    is_off = (misfits > _MOST_MISFIT * noise) | is_off_ground[points.point]
     squares = np.bincount(points.seen_from, np.minimum(misfits, _MOST_MISFIT * noise) ** 2)
     return Adjusted(
         equations,
         at,
-        np.bincount(points.tie, is_off) > np.bincount(points.tie) / 2,
+        np.bincount(points.tie, is_off & points.is_on_plane)
+        > _MOST_OFF * np.bincount(points.tie, points.is_on_plane),
         np.sqrt(squares / np.bincount(points.seen_from)),
         errors[: equations.lens_start].reshape(block.count, PER_VIEW, -1),
         errors[equations.lens_start : equations.flight_start].reshape(-1, PER_CAMERA, _DRAWS),

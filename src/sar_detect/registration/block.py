@@ -42,6 +42,9 @@ class Block:
         self.rotations = np.array([rotation(p.yaw_deg or 0, p.pitch_deg or 0, p.roll_deg) for p in poses])
         self.yaw_sigmas = np.radians(tagged("yaw_sigma_deg"))
         self.tilt_sigmas = np.radians(tagged("tilt_sigma_deg"))
+        # The aircraft's own navigation gave the fix, and not a camera's receiver or a log matched afterwards.
+        self.is_prompt = np.array([bool(view.video) or view.pose.datum == "pressure" for view in views])
+        self.is_prompt |= self.has_pitch & (self.tilt_sigmas < np.radians(2))
 
         kinds: dict[object, int] = {}
         self.cameras = np.array([kinds.setdefault((v.supposed_lens, v.size_wh), len(kinds)) for v in views])
@@ -52,6 +55,7 @@ class Block:
         # The upright picture's right and down, in the sensor's frame.
         self.upright = (axes / np.linalg.norm(axes, axis=2, keepdims=True))[self.cameras]
         self.flights, self.velocities = self._flights(altitudes - self.heights)
+        self.heights = np.array([view.clearance_m or view.pose.height_m for view in views], float)
 
         # Both ends of every spot of every tie, on the plane one focal length ahead of the camera.
         self.pairs = np.array(list(ties)).reshape(-1, 2)
@@ -63,7 +67,7 @@ class Block:
             self.uv[camera_of == camera] = view.rays(self.spots[camera_of == camera])[:, 1:]
 
     def bends(self, views: np.ndarray, uv: np.ndarray) -> np.ndarray:
-        """(N, 3) kinds of radial distortion: a barrel, and two waves that leave the corners where they are."""
+        """(N, 3) kinds of radial distortion: a barrel, and two waves that leave the corners in place."""
         out = np.einsum("ij,ij->i", uv, uv) / self.corners[self.cameras[views]] ** 2
         return np.column_stack([out, 4 * out * (1 - out), 10 * out * (1 - out) * (1 - 2 * out)])
 
@@ -72,7 +76,7 @@ class Block:
         times_s = np.array([view.time_s for view in self.views], float)
         kinds: dict[object, int] = {}  # a zoom or a turn of the picture makes no other aircraft
         aircraft = np.array(
-            [kinds.setdefault((v.pose.datum, max(v.size_wh)), len(kinds)) for v in self.views]
+            [kinds.setdefault((v.video, v.pose.datum, max(v.size_wh)), len(kinds)) for v in self.views]
         )
         order = np.lexsort((times_s, aircraft))
         steps_s = np.diff(times_s[order])

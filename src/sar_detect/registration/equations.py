@@ -1,8 +1,8 @@
 """What a block's estimate must satisfy: the ties, and the tags as priors that the ties can overrule.
 
-The unknowns are nine for each view (a small turn, its place, its height, its shutter), four for each camera, two for each
-flight and the ground's slope, in that order. Each point of ground adds its nearness: one over its depth in
-the view that anchors it.
+The unknowns are nine for each view (a small turn, its place, its height, its shutter), four for each camera,
+two for each flight and two for the ground's slope, in that order. Each point of ground adds its nearness: one
+over its depth in the view that anchors it.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _BEND_SIGMAS, _CALIBRATED_BEND_SIGMAS = (0.03, 0.01, 0.005), (1e-5, 1e-5, 1e-5)
 _SHUTTER_SIGMAS = (0.002, 0.03)  # the least, and the first
 _UNTAGGED_TILT_SIGMA = np.radians(7)
 _LOOKS_DOWN = np.cos(np.radians(20))
-_LAG_SIGMA_S, _GIMBAL_LAG_SIGMA_S = 0.7, 0.15
+_LAG_SIGMA_S, _PROMPT_LAG_SIGMA_S = 0.7, 0.15
 _UNTAGGED_CLIMB_SIGMA_M = 5.0
 # Errors of one flight's tags are mostly shared, so however many there are, they count as about so many.
 _FIXES_WORTH, _ANGLES_WORTH = 16, 2
@@ -55,6 +55,8 @@ class Points:
         # For each sight of a point from another view than its anchor:
         self.tie = block.tie_of[spots]
         self.seen_from, self.seen_uv = block.pairs[self.tie, 1 - ends], block.uv[spots, 1 - ends]
+        on_plane = np.array([tie.on_plane for tie in block.ties.values()])
+        self.is_on_plane = spots - np.searchsorted(block.tie_of, self.tie) < on_plane[self.tie]
         anchors = block.pairs[self.tie, ends]
         _, firsts, self.point = np.unique(
             anchors << 32 | names[chosen], return_index=True, return_inverse=True
@@ -74,7 +76,9 @@ class Equations:
         self._starts = PER_VIEW * np.arange(block.count)[:, None]
         self._lens_columns = self.lens_start + PER_CAMERA * block.cameras[:, None] + np.arange(PER_CAMERA)
         self._focals = np.array([view.supposed_lens.focal[0] for view in block.views])
-        self.fix_sigmas = block.fix_sigmas * np.where(block.has_pitch, 0.5, 1)  # from one fix to the next
+        self.fix_sigmas = block.fix_sigmas * np.where(
+            block.has_pitch | block.is_prompt, 0.5, 1
+        )  # from one fix to the next
         self._shutter_sigma = _SHUTTER_SIGMAS[1]
         self.least_fix_sigmas = self.fix_sigmas
         self._altitude_sigmas = block.altitude_sigmas
@@ -188,9 +192,8 @@ class Equations:
             (lens.focal_sigma, *(_CALIBRATED_BEND_SIGMAS if any(lens.distortion) else _BEND_SIGMAS))
             for lens in lenses
         ]
-        has_gimbal = np.bincount(block.flights, block.tilt_sigmas * block.has_pitch < np.radians(2))
-        has_gimbal = (has_gimbal > 0) & (np.bincount(block.flights, block.has_pitch) > 0)
-        flight_sigmas = [(1e4, _GIMBAL_LAG_SIGMA_S if each else _LAG_SIGMA_S) for each in has_gimbal]
+        is_prompt = np.bincount(block.flights, block.is_prompt) > 0
+        flight_sigmas = [(1e4, _PROMPT_LAG_SIGMA_S if each else _LAG_SIGMA_S) for each in is_prompt]
         sigmas = np.concatenate([np.ravel(lens_sigmas), np.ravel(flight_sigmas), [_SLOPE_SIGMA] * 2])
         shared = np.concatenate([at.lenses.ravel(), at.flights.ravel(), at.slope])
         columns = np.arange(self.lens_start, self.count)[:, None]

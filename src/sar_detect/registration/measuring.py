@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Collection, Iterator, Mapping
 
+import cv2
 import numpy as np
 from msgspec.structs import replace
 from scipy import sparse
@@ -54,21 +55,21 @@ def _adjusted(views: Mapping[int, View], ties: Ties, rounds: int) -> Iterator[tu
     if not ties:
         return
     numbers, pairs = np.unique(list(ties), return_inverse=True)
-    pairs = pairs.reshape(-1, 2)
-    links = sparse.coo_matrix((np.ones(len(pairs)), pairs.T), (len(numbers),) * 2)
-    count, parts = connected_components(links, directed=False)
-    for part in range(count):
+    parts = _parts(pairs.reshape(-1, 2), len(numbers))
+    for part in range(parts.max() + 1):
         members = numbers[parts == part].tolist()
         index = {number: at for at, number in enumerate(members)}
         own = {pair: tie for pair, tie in ties.items() if pair[0] in index}
         block = Block([views[n] for n in members], {(index[a], index[b]): tie for (a, b), tie in own.items()})
         try:
             with np.errstate(all="ignore"):  # a block without a solution ends in a LinAlgError
-                estimate, is_suspect = first_estimate(block)
-                adjusted = adjust(block, estimate)
-        except np.linalg.LinAlgError:
+                estimate, is_confirmed, is_suspect = first_estimate(block)
+                adjusted = adjust(block, estimate, is_suspect)
+        except (np.linalg.LinAlgError, cv2.error):
             continue
-        is_false = adjusted.is_false | (_is_lone(block) & (is_suspect | _defies_fixes(adjusted)))
+        is_false = (
+            adjusted.is_false | (~is_confirmed & _defies_fixes(adjusted)) | _is_bridge(block, is_suspect)
+        )
         is_cut_off = ~np.isin(np.arange(block.count), block.pairs[~is_false])
         # Views that only false ties held cannot have bent a far larger block, so they are just left out.
         is_harmless = is_cut_off[block.pairs[is_false]].any(axis=1).all() and is_cut_off.mean() < _FEW
@@ -80,12 +81,15 @@ def _adjusted(views: Mapping[int, View], ties: Ties, rounds: int) -> Iterator[tu
             yield members, adjusted
 
 
-def _is_lone(block: Block) -> np.ndarray:
-    """The ties whose views share no third one. Only the fixes can show such a tie to be false."""
-    is_tied = np.zeros((block.count, block.count), bool)
-    first, second = block.pairs.T
-    is_tied[first, second] = is_tied[second, first] = True
-    return ~(is_tied[first] & is_tied[second]).any(axis=1)
+def _is_bridge(block: Block, is_suspect: np.ndarray) -> np.ndarray:
+    """The suspect ties between views that no sound ones join. Nothing could have cleared those."""
+    parts = _parts(block.pairs[~is_suspect], block.count)
+    return is_suspect & (parts[block.pairs[:, 0]] != parts[block.pairs[:, 1]])
+
+
+def _parts(pairs: np.ndarray, count: int) -> np.ndarray:
+    links = sparse.coo_matrix((np.ones(len(pairs)), pairs.T), (count, count))
+    return connected_components(links, directed=False)[1]
 
 
 def _defies_fixes(adjusted: Adjusted) -> np.ndarray:

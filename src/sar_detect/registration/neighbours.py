@@ -1,8 +1,8 @@
-"""Which of the photos taken so far a new one is tied to. The work for each does not grow with their number."""
+"""Which of the pictures so far a new one is tied to. It is compared with a few, however many there are."""
 
 from __future__ import annotations
 
-from typing import Callable, Iterator, Mapping, Sequence
+from typing import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def find_ties(
     features: Features,
     distances_m: np.ndarray,
     read: Callable[[int, int | None], bytes],
-    tied: Mapping[int, Sequence[int]] | Sequence[Sequence[int]],
+    tied: Sequence[Sequence[int]],
 ) -> Iterator[tuple[int, Tie]]:
     """Earlier photos, by their index in `distances_m`, each with its tie to the new one.
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from sar_detect.geo.measurement import grid_rays
-from sar_detect.registration.adjusting import Adjusted
+from sar_detect.registration.adjusting import MOST_DEPTH, Adjusted
 from sar_detect.registration.block import turned
 from sar_detect.registration.equations import SPOT_SIGMA
 
@@ -58,6 +58,7 @@ class Relief:
         points = self._points[is_near[self._first] | is_near[self._second]] - at.places[view]
         in_camera = points @ at.rotations[view]
         is_shown = (np.abs(in_camera[:, 1:]) < in_camera[:, :1] * [1.2 * right, 1.2 * down]).all(axis=1)
+        is_shown &= points[:, 2] - points[:, :2] @ at.slope < MOST_DEPTH * height_m
         points, in_camera = points[is_shown], in_camera[is_shown]
         if self._is_flat or len(points) < 2 * _NEAREST:
             drops, sigmas = on_plane, height_m * np.hypot(_FLAT_SIGMA, _FLAT_SIGMA / 2 / dips)

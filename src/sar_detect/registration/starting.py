@@ -12,24 +12,27 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from sar_detect.registration.block import Block, Estimate, turned
+from sar_detect.registration.ties import FROM_OPENCV
+from sar_detect.sources.motion import move_points
 
-_FROM_OPENCV = np.array([[0.0, 0, 1], [1, 0, 0], [0, 1, 0]])  # its cameras' axes are right, down, forward
 _FORWARD = np.array([1.0, 0, 0])
 _TURN_SIGMA, _DOWN_SIGMA, _TAG_SIGMA = 0.05, 0.2, 0.3  # in radians
 _STEP_SIGMA = 0.05  # in heights
-_ROUNDS = (np.inf, 10, 5, 3, 2, 2)  # the misfit, in sigmas, at which an equation counts for half
-_MOST_MISFIT = 8.0
+_ROUNDS = (np.inf, 10, 5, 3, 2, 2)  # the misfit, in usual ones, at which an equation counts for half
+_USUAL_MISFITS = (0.12, 1.5)  # in sigmas
+_MOST_MISFIT = 5.0
+_CLOSING = 0.02  # in focal lengths
 _LEAST_HEIGHT_M = 1.0
 
 
-def first_estimate(block: Block) -> tuple[Estimate, np.ndarray]:
-    """Also gives a mask of the ties that fit neither the others nor the fixes."""
+def first_estimate(block: Block) -> tuple[Estimate, np.ndarray, np.ndarray]:
+    """Also gives two masks of the ties: those that two others confirm, and those of the rest that fit ill."""
     first, second = block.pairs.T
     starts = np.searchsorted(block.tie_of, np.arange(len(first)))
-    steps = [
-        _step(block, pair, block.uv[start : start + tie.on_plane])
-        for start, (pair, tie) in zip(starts, block.ties.items())
-    ]
+    spots = [block.uv[start : start + tie.on_plane] for start, tie in zip(starts, block.ties.values())]
+    homographies = [_homography(uv) for uv in spots]
+    is_confirmed = _closes_triangle(block, homographies, spots)
+    steps = (_step(block, *each) for each in zip(block.ties, homographies, spots))
     turns, moves, normals = map(np.array, zip(*steps))
     trust = np.sqrt(np.minimum([tie.on_plane / 40 for tie in block.ties.values()], 1))
     levelling = _levelling(_downs(block, turns, moves, normals, trust))
@@ -41,7 +44,7 @@ def first_estimate(block: Block) -> tuple[Estimate, np.ndarray]:
     )
     ratios = np.exp(-1j * np.angle(headings)) * np.clip(1 - (moves * normals).sum(1), 0.3, 3)
     level_moves = turned(levelling[first], moves) @ [1, 1j, 0]
-    scales, places, misfits = _scales_and_places(block, ratios, level_moves, trust)
+    scales, places, misfits = _scales_and_places(block, ratios, level_moves, trust, is_confirmed)
 
     heights, yaws = np.maximum(np.abs(scales), _LEAST_HEIGHT_M), np.angle(scales)
     about_down = np.zeros((block.count, 3, 3))
@@ -56,21 +59,40 @@ def first_estimate(block: Block) -> tuple[Estimate, np.ndarray]:
         np.zeros((block.flights.max() + 1, 2)),
         np.zeros(2),
     )
-    return estimate, misfits > _MOST_MISFIT
+    return estimate, is_confirmed, misfits > _MOST_MISFIT
 
 
-def _step(block: Block, pair: tuple[int, int], uv: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The turn from the first camera's frame to the second's; and in the first's, the move and the normal."""
+def _homography(uv: np.ndarray) -> np.ndarray:
     homography = cv2.findHomography(uv[:, 0], uv[:, 1])[0]
-    if homography is None:
-        return np.eye(3), np.zeros(3), _FORWARD
+    return np.eye(3) if homography is None else homography * np.sign(homography[2] @ [*uv[0, 0], 1])
+
+
+def _closes_triangle(block: Block, homographies: list[np.ndarray], spots: list[np.ndarray]) -> np.ndarray:
+    """The ties by which spots come back to where they began, by way of a third view."""
+    leading: list[dict[int, tuple[int, np.ndarray]]] = [{} for _ in range(block.count)]
+    for tie, ((a, b), homography) in enumerate(zip(block.ties, homographies)):
+        leading[a][b], leading[b][a] = (tie, homography), (tie, np.linalg.inv(homography))
+    closes = np.zeros(len(spots), bool)
+    for tie, ((a, b), uv) in enumerate(zip(block.ties, spots)):
+        for third in () if closes[tie] else leading[a].keys() & leading[b].keys():
+            (out, there), (back, on) = leading[a][third], leading[third][b]
+            if np.linalg.norm(move_points(on @ there, uv[:, 0]) - uv[:, 1], axis=1).min() < _CLOSING:
+                closes[[tie, out, back]] = True
+                break
+    return closes
+
+
+def _step(
+    block: Block, pair: tuple[int, int], homography: np.ndarray, uv: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The turn from the first camera's frame to the second's; and in the first's, the move and the normal."""
     middle = np.array([*uv[:, 0].mean(axis=0), 1])
     options = []
-    decomposed = cv2.decomposeHomographyMat(homography * np.sign(homography[2] @ middle), np.eye(3))[1:]
+    decomposed = cv2.decomposeHomographyMat(homography, np.eye(3))[1:]
     for turn, shift, normal in zip(*decomposed):
         if np.isfinite(turn).all() and middle @ normal >= 0:  # the ground is in front of the camera
-            turn = _FROM_OPENCV @ turn @ _FROM_OPENCV.T
-            move, down = -turn.T @ _FROM_OPENCV @ shift.ravel(), _FROM_OPENCV @ normal.ravel()
+            turn = FROM_OPENCV @ turn @ FROM_OPENCV.T
+            move, down = -turn.T @ FROM_OPENCV @ shift.ravel(), FROM_OPENCV @ normal.ravel()
             # Two answers fit a plane. In the false one, the ground is a wall across the line of flight.
             oddity = _oddity(block, pair[0], down) + _oddity(block, pair[1], turn @ down)
             options.append((oddity, turn, move, down))
@@ -116,7 +138,7 @@ def _levelling(downs: np.ndarray) -> np.ndarray:
 
 
 def _scales_and_places(
-    block: Block, ratios: np.ndarray, moves: np.ndarray, trust: np.ndarray
+    block: Block, ratios: np.ndarray, moves: np.ndarray, trust: np.ndarray, is_confirmed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     (first, second), count, ties = block.pairs.T, block.count, len(ratios)
     picks = sparse.identity(2 * count, complex, "csr")
@@ -139,6 +161,7 @@ def _scales_and_places(
         solved = _least_squares(equations, wanted, np.concatenate([eased, eased, fix_weights]))
         sizes = np.maximum((np.abs(solved[first]) + np.abs(solved[second])) / 2, _LEAST_HEIGHT_M)
         misfits = np.hypot(*np.abs(equations @ solved)[: 2 * ties].reshape(2, -1)) / (_STEP_SIGMA * sizes)
+        misfits *= ~is_confirmed / np.clip(np.median(misfits), *_USUAL_MISFITS)
     return solved[:count], solved[count:], misfits
 
 

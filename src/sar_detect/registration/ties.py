@@ -18,7 +18,8 @@ _MOST_PARALLAX = 0.06  # by which trees and slopes may stand out from the plane
 _STILL = 0.004
 _LEAST_SPREAD = 0.012  # of the spots, across their narrowest direction: a row of them fits any turn about it
 _MOST_ZOOM = 3.0
-_GRID = np.stack(np.meshgrid(*[np.linspace(0.08, 0.92, 7)] * 2), -1).reshape(-1, 2)
+GRID = np.stack(np.meshgrid(*[np.linspace(0.08, 0.92, 7)] * 2), -1).reshape(-1, 2)
+FROM_OPENCV = np.array([[0.0, 0, 1], [1, 0, 0], [0, 1, 0]])  # its cameras' axes are right, down, forward
 _USUAL_LENS = replace(Lens.from_fov(72), focal_sigma=0.3)
 
 
@@ -29,6 +30,8 @@ class View(NamedTuple):
     lens: Lens | None
     size_wh: tuple[int, int]
     time_s: float | None
+    clearance_m: float | None = None  # its height above the ground, where that was given by hand
+    video: str = ""  # which, since each has a clock of its own
 
     @property
     def supposed_lens(self) -> Lens:
@@ -44,10 +47,6 @@ class Tie(NamedTuple):
 
     spots: np.ndarray  # (N, 4): x and y in the first picture, then in the second. A few may be false
     on_plane: int  # so many, from the start, lie on one plane
-
-    @property
-    def reversed(self) -> Tie:
-        return Tie(self.spots[:, [2, 3, 0, 1]], self.on_plane)
 
 
 def tie_from_matches(matches: np.ndarray, has_moved: bool) -> Tie | None:
@@ -72,8 +71,8 @@ def tie_from_matches(matches: np.ndarray, has_moved: bool) -> Tie | None:
 
 def tie_from_motion(homography: np.ndarray) -> Tie | None:
     """For two frames of video, whose motion is already known."""
-    forth = np.hstack([_GRID, move_points(homography, _GRID)])
-    back = np.hstack([move_points(np.linalg.inv(homography), _GRID), _GRID])
+    forth = np.hstack([GRID, move_points(homography, GRID)])
+    back = np.hstack([move_points(np.linalg.inv(homography), GRID), GRID])
     spots = np.vstack([forth, back])
     spots = spots[((spots >= 0) & (spots <= 1)).all(axis=1)]
     return Tie(spots.astype(np.float32), len(spots)) if len(spots) >= FEWEST_SPOTS else None

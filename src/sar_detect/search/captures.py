@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Tuple
+from typing import TYPE_CHECKING, Any, Callable, Mapping, Tuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from sar_detect.colour.finder import Scan
+from sar_detect.geo.camera import Lens
+from sar_detect.geo.measurement import Measurement
 from sar_detect.runtime.outcome import Searched
 from sar_detect.sources.tags import Tags
 from sar_detect.store.pictures import save_frame, save_pictures
@@ -44,6 +46,9 @@ class Capture:
     sensor: Searched | None = None
     heat: np.ndarray | None = None  # see `Picture`
     scan: Scan | None = None
+    likes: Mapping[Lens | None, Measurement] = field(default_factory=dict)  # see `Registrar`
+    features: bytes | None = None
+    leader: tuple[str, np.ndarray] | None = None  # the key of the frame that it follows, and the motion since
 
 
 @dataclass

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Sequence
-
-from msgspec.structs import replace
 
 from sar_detect.colour.names import parse_colours
 from sar_detect.detector import Detector
@@ -19,15 +17,18 @@ from sar_detect.search.ledger import Ledger, Tally, lacks_colours, min_score_of
 from sar_detect.search.mosaics import search_mosaic
 from sar_detect.search.photos import search_photos
 from sar_detect.search.pipeline import run_settings
-from sar_detect.search.placing import covers, place_anew
+from sar_detect.search.placing import covers, place_anew, rewrite, save_numbers
 from sar_detect.search.recordings import search_recording
+from sar_detect.search.registering import Registrar
 from sar_detect.search.resuming import Resumption
+from sar_detect.search.second_look import look_again
+from sar_detect.search.true_sizes import search_at_true_sizes
 from sar_detect.sources.discovery import Inputs, discover
 from sar_detect.sources.tags import Tags
 from sar_detect.store.folder import RECORDS_FILE, Writer, new_run
 from sar_detect.store.identity import printable, stored_path
 from sar_detect.store.pictures import FINDS_FOLDER, FRAMES_FOLDER
-from sar_detect.store.records import FrameRecord, PhotoRecord, PictureRecord, Record, Run, WindowRecord
+from sar_detect.store.records import FrameRecord, PhotoRecord, Record, Run, WindowRecord
 from sar_detect.store.thumbnails import THUMBNAILS_FOLDER
 
 
@@ -133,52 +134,61 @@ class FileSearch:
         else:
             run = new_run(name, {"min_score": min_score_of(self.mission), "colours": colours}, ADDING_COLOURS)
         self._writer.append(run)
-        self._save_numbers()
-        ledger = Ledger(
-            run.id,
-            self.mission,
-            self._writer,
-            detector,
-            self._locator,
-            resumption,
-            self.tally,
-            self._named,
-            again,
-            self._reset,
-            colours,
-        )
-        yield from (ledger.leave(path, "failed", reason) for path, reason in inputs.unreadable.items())
-        yield from search_photos(ledger, inputs.photos, inputs.raws)
-        for path in inputs.mosaics:
-            yield from search_mosaic(ledger, path)
-        for path in inputs.videos:
-            yield from search_recording(ledger, path)
-        self.place(everything=detector is None)
+        save_numbers(self.mission, self._writer)
+        with closing(Registrar(self.mission, self._writer, self._locator)) as registrar:
+            ledger = Ledger(
+                run.id,
+                self.mission,
+                self._writer,
+                detector,
+                self._locator,
+                resumption,
+                registrar,
+                self.tally,
+                self._named,
+                again,
+                self._reset,
+                colours,
+            )
+            yield from (ledger.leave(path, "failed", reason) for path, reason in inputs.unreadable.items())
+            yield from search_photos(ledger, inputs.photos, inputs.raws)
+            for path in inputs.mosaics:
+                yield from search_mosaic(ledger, path)
+            for path in inputs.videos:
+                yield from search_recording(ledger, path)
+            measured = self._place(registrar, everything=detector is None)
+            yield from search_at_true_sizes(ledger, measured)
+            self._conclude(registrar, measured, detector)
         self._writer.append(Run(inputs=name, id=run.id, finished=True))
         self.mission.refresh()
 
-    def place(self, everything: bool = False) -> None:
-        """Place this run's pictures, or all, by its options and their latest tags."""
+    def place(self) -> None:
+        """Place all of the folder's pictures by this run's options."""
+        with closing(Registrar(self.mission, self._writer, self._locator)) as registrar:
+            self._conclude(registrar, self._place(registrar, everything=True), None)
+
+    def _place(self, registrar: Registrar, everything: bool) -> list[str]:
+        """This run's pictures or all, by its options, their latest tags and their ties. See `measure`."""
         mission = self.mission
         named = dict.fromkeys(mission.records) if everything else self._named
-        self._save_numbers()
+        save_numbers(mission, self._writer)
         for record in place_anew(mission, named, self._locator, self._reset):
-            self._writer.append(replace(record, replaces=[]), durable=False)
+            registrar.unsettle([record.key])
+            rewrite(self._writer, record)
             self.tally.placed += 1
-        if self.tally.placed:
-            mission.refresh()
-            mission.catalogue.regroup()
-        self._save_numbers()
         pictures = [record for record in mission.pictures if record.key in named]
         self.tally.unused_tiles = [
             tile.path for tile in self._locator.tiles if not any(covers(tile, record) for record in pictures)
         ]
+        return registrar.measure()
 
-    def _save_numbers(self) -> None:
+    def _conclude(self, registrar: Registrar, measured: Sequence[str], detector: Detector | None) -> None:
         mission = self.mission
         mission.refresh()
-        keys, mission.catalogue.unsaved = list(mission.catalogue.unsaved), {}
-        for key in keys:
-            if isinstance(record := mission.records.get(key), PictureRecord):
-                self._writer.append(replace(mission.whole(record), replaces=[]), durable=key == keys[-1])
-        mission.refresh()
+        if measured:
+            min_score = detector.min_score if detector else min_score_of(mission)
+            look_again(mission, self._writer, measured, detector, min_score)
+        if self.tally.placed or measured:
+            mission.catalogue.regroup()
+        save_numbers(mission, self._writer)
+        registrar.settle()

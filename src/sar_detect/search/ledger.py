@@ -19,6 +19,7 @@ from sar_detect.runtime.presets import PRESETS
 from sar_detect.search.captures import Capture
 from sar_detect.search.pipeline import Pipeline
 from sar_detect.search.placing import locator_like, place_like
+from sar_detect.search.registering import Registrar
 from sar_detect.search.resuming import Resumption
 from sar_detect.sources.photos import read_photo_size
 from sar_detect.sources.tags import Tags
@@ -46,6 +47,7 @@ class Tally:
     known: list[Path] = field(default_factory=list)  # done by an earlier run
     other_settings: int = 0  # of those
     placed: int = 0  # pictures placed anew
+    resized: int = 0  # files searched again, for the sizes that their measured height calls for
     missed: list[Path] = field(default_factory=list)  # to which colours could not be added
     unused_tiles: list[Path] = field(default_factory=list)
 
@@ -68,6 +70,7 @@ class Ledger:
     detector: Detector | None  # None to add colours to what has been searched, and do nothing else
     locator: Locator
     resumption: Resumption
+    registrar: Registrar
     tally: Tally
     named: dict[str, Tags | None]  # this run's pictures, with the tags of those done before
     again: bool

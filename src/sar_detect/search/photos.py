@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Iterator, Sequence, cast
 
 import numpy as np
 from msgspec.structs import replace
 
 from sar_detect.errors import SarError
+from sar_detect.registration.features import take_features
 from sar_detect.search.captures import Capture
 from sar_detect.search.ledger import Ledger
 from sar_detect.search.twins import Shots, pair
@@ -25,24 +26,32 @@ _ONE_SAMPLE_IN, _MOST_SAMPLES = 12, 12  # of the photos, read beforehand for the
 
 
 def search_photos(ledger: Ledger, paths: Sequence[Path], raws: Sequence[Path]) -> Iterator[Record]:
-    mission, pipeline = ledger.mission, ledger.pipeline(_samples(paths))
+    mission, registrar, pipeline = ledger.mission, ledger.registrar, ledger.pipeline(_samples(paths))
     searched, shots = {}, Shots(mission.records.values())
 
     def load(capture: Capture) -> None:
         data, path = read_photo_bytes(capture.origin), capture.origin
         capture.record.id, capture.tags = content_id(data), read_tags(data)
         earlier = mission.records.get(capture.record.id)
-        if not ledger.plan(capture, earlier if isinstance(earlier, PhotoRecord) else None):
+        is_left = ledger.plan(capture, earlier if isinstance(earlier, PhotoRecord) else None)
+        lacks_ties = ledger.detector is not None and registrar.wants(capture)
+        if not (is_left or lacks_ties):
             return
         rgb = decode_photo(data, path)
+        if lacks_ties:
+            capture.features = take_features(rgb).pack()
+        if not is_left:
+            return
         if capture.needs_people:
             capture.sensor, capture.heat = sense_photo(
                 data, rgb, path, capture.tags.is_thermal, ledger.sensor
             )
         pipeline.prepare(capture, rgb, path, ledger.sizer(capture))
 
-    captures = (Capture(PhotoRecord(**ledger.about(path), status="searched"), path) for path in paths)
-    for capture, result in pipeline.search_every(captures, load, mission.folder):
+    records = ((PhotoRecord(**ledger.about(path), status="searched"), path) for path in paths)
+    captures = (Capture(record, path, likes=registrar.likes) for record, path in records)
+    for done, (capture, result) in enumerate(pipeline.search_every(captures, load, mission.folder)):
+        registrar.keep_up(left=len(paths) - done)
         path, id_ = capture.origin, capture.record.id
         has_failed = result and not result.record.was_searched
         if ledger.detector is None and (has_failed or id_ not in mission.records):
@@ -58,9 +67,11 @@ def search_photos(ledger: Ledger, paths: Sequence[Path], raws: Sequence[Path]) -
                 ledger.note_move(path, [capture.earlier] if capture.earlier else [])
                 for key in shots.add(record) if capture.needs_people else ():
                     _pair(ledger, record, key)
+                registrar.note(capture, record, capture.needs_people)
                 yield ledger.close(path, record)
             else:
                 ledger.named[id_] = capture.tags
+                registrar.note(capture, cast(PhotoRecord, mission.records[id_]), False)
                 yield ledger.pass_over(path, mission.records[id_])
     for path in raws:
         if jpeg := searched.get(_stem(path)):

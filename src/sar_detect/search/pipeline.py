@@ -66,7 +66,8 @@ class Pipeline:
                 capture.sensor == "both" and may_be_thermal_size(rgb)
             )
             record.sensor = "thermal" if is_thermal else "colour"
-            capture.extra_person_px = (sizer or self._locator).extra_person_px(capture.tags, size_wh)
+            like = (capture.earlier and capture.earlier.measured) or capture.likes.get(capture.tags.lens)
+            capture.extra_person_px = (sizer or self._locator).extra_person_px(capture.tags, size_wh, like)
             capture.rgb = rgb
         elif capture.earlier:
             colours = tuple(name for name in colours if name not in capture.earlier.colours)
@@ -241,3 +242,4 @@ def _keep_earlier(record: PictureRecord, earlier: PictureRecord) -> None:
     record.detections = [sighting for sighting in old + added if id(sighting) in strong]
     record.weak = [sighting for sighting in old + added if id(sighting) not in strong]
     record.picture, record.colours, record.twins = earlier.picture, earlier.colours, earlier.twins
+    record.measured = earlier.measured

@@ -16,6 +16,7 @@ from sar_detect.geo.terrain import Terrain, relief_around
 from sar_detect.mission.locating import Locator, locator_for
 from sar_detect.mission.mission import Mission
 from sar_detect.sources.tags import Tags
+from sar_detect.store.folder import Writer
 from sar_detect.store.records import PictureRecord, Placement, WindowRecord
 
 _SAME_TAKEOFF_M = 3.0  # altitude less height varies this much within one flight
@@ -53,6 +54,25 @@ def place_anew(
             whole = mission.whole(record)
             _locator_for(placement).locate(whole, tags)
             yield whole
+
+
+def place_again(record: PictureRecord) -> None:
+    """With the options that it has."""
+    _locator_for(record.placement).locate(record)
+
+
+def rewrite(writer: Writer, record: PictureRecord, durable: bool = False) -> None:
+    """A later line for a record that has one. It withdraws nothing a second time."""
+    writer.append(replace(record, replaces=[]), durable)
+
+
+def save_numbers(mission: Mission, writer: Writer) -> None:
+    mission.refresh()
+    keys, mission.catalogue.unsaved = list(mission.catalogue.unsaved), {}
+    for key in keys:
+        if isinstance(record := mission.records.get(key), PictureRecord):
+            rewrite(writer, mission.whole(record), durable=key == keys[-1])
+    mission.refresh()
 
 
 def place_like(record: PictureRecord, earlier: PictureRecord) -> None:

@@ -20,6 +20,8 @@ from sar_detect.sources.framing import alteration
 _THERMAL_SIZES = {(640, 512), (1280, 1024), (336, 256), (320, 256)}
 _THERMAL_TAGS = ("ImageSource", "CameraSource", "BandName", "Model", "ImageDescription")
 _THERMAL_WORDS = re.compile(r"(infrared(camera)?|lwir|thermal|flir|xt s|(white|black)hot|ironred)$", re.I)
+# A pixel, and the focal length where there is no choice, in millimetres. The XT calls itself FLIR.
+_THERMAL_CAMERAS = {"FLIR": (0.017, None), "XT S": (0.017, 19.0), "MAVIC2-ENTERPRISE-ADVANCED": (0.012, 9.0)}
 _MM_PER_UNIT = {2: 25.4, 3: 10.0, 4: 1.0}
 _RTK_FIXED, _RTK_FLOAT = 50, 34
 
@@ -147,12 +149,23 @@ def _nose(fields: Fields) -> dict[str, Any]:
 def _lens(fields: Fields, size_wh: tuple[int, int], is_thermal: bool, zoom: float) -> Lens | None:
     # Thermal photos carry their colour camera's calibration, or one in other units.
     lens = (None if is_thermal else _calibrated_lens(fields, size_wh)) or _nominal_lens(fields, size_wh)
+    lens = lens or (_thermal_lens(fields, size_wh) if is_thermal else None)
     if lens is None or not 0.3 < min(lens.focal) <= max(lens.focal) < 500:  # a fisheye is no pinhole
         return None
     if zoom > 1:  # some cameras count the zoom in the focal length already, hence the wide error
         lens = replace(lens.zoomed(zoom), focal_sigma=0.25)
     orientation = fields.number("Orientation") or 1
     return replace(lens, orientation=int(orientation)) if orientation in range(2, 9) else lens
+
+
+def _thermal_lens(fields: Fields, size_wh: tuple[int, int]) -> Lens | None:
+    """Of the cameras that state neither a 35 mm equivalent nor their sensor's size."""
+    pixel_mm, fixed_mm = _THERMAL_CAMERAS.get(fields.text("Model"), (None, None))
+    focal_mm = fields.number("FocalLength") or fixed_mm
+    if not (pixel_mm and focal_mm and size_wh in ((640, 512), (336, 256))):
+        return None
+    focal = round(focal_mm / (pixel_mm * size_wh[0]), 6)
+    return Lens(focal=(focal, focal), focal_sigma=0.1)
 
 
 def _calibrated_lens(fields: Fields, size_wh: tuple[int, int]) -> Lens | None:

@@ -22,6 +22,7 @@ from sar_detect.store.records import Alert, Move, PictureRecord, Placement, Run,
 
 RECORDS_FILE, RUNS_FILE, MOVES_FILE = "detections.jsonl", "searches.jsonl", "moves.jsonl"
 ALERTS_FILE, SETTINGS_FILE = "alerts.jsonl", "settings.json"
+SURVEY_FILE = "survey.sqlite"
 _FILES = {Run: RUNS_FILE, Move: MOVES_FILE, Alert: ALERTS_FILE}
 
 

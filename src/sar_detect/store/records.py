@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from sar_detect.detections import Detections
 from sar_detect.geo.camera import Datum, Lens, Pose
 from sar_detect.geo.grid import Grid
+from sar_detect.geo.measurement import Measurement
 from sar_detect.store.journal import Line
 
 Status = Literal["searched", "partial", "skipped", "failed"]
@@ -30,7 +31,7 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     lon: Optional[float] = None
     error_m: Optional[float] = None  # a 90% radius
     spread_m: Optional[Tuple[float, float, float]] = None  # for merging; see geo.projection.Position
-    on_terrain: bool = False  # placed on an elevation model, not on level ground
+    on_terrain: bool = False  # placed on an elevation model or on measured ground, not on level ground
     no_position: Optional[str] = None  # why lat and lon are absent
     track: Optional[int] = None  # in video, shared by the sightings of one person under one record id
     picture: Optional[str] = None  # relative to the results folder
@@ -43,6 +44,11 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     finder: Optional[Finder] = None  # the record fills it in for earlier releases
     matches: Optional[Dict[str, float]] = None  # how well it matches each wanted colour that it has, 0 to 1
     twin: Optional[str] = None  # the id of the same thing in the other sensor's photo
+    size_m: Optional[float] = (
+        None  # the square root of the box's area on the ground, where the scale is known
+    )
+    evidence: Optional[float] = None  # the score, weighed by the other photos that show its spot
+    looks: int = 0  # how many those are
 
     @property
     def is_clue(self) -> bool:
@@ -96,6 +102,7 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     fov_deg: Optional[float] = None
     # Of a flight that may not have begun at `takeoff`: how much higher it did, and the error of that.
     takeoff_rise_m: Tuple[float, float] = (0.0, 0.0)
+    trust_tags: Optional[bool] = None
 
 
 class Record(Line, kw_only=True, tag_field="kind"):
@@ -154,10 +161,13 @@ class PictureRecord(Record, kw_only=True):
     unseen: Optional[Mask] = None  # the parts that would not show a person
     taken_at: Optional[str] = None  # ISO 8601, by the camera's clock
     aircraft: Optional[Pose] = None  # the camera's own place and angles, never a person's
-    tagged: Optional[Pose] = None  # the same as the tags give it, where `placement` overrules them
+    tagged: Optional[Pose] = (
+        None  # the same as the tags give it, where `placement` or `measured` overrules them
+    )
     lens: Optional[Lens] = None
     placement: Placement = Placement()
-    ground: Optional[Literal["level", "terrain"]] = None  # "terrain" if a model holds the whole picture
+    measured: Optional[Measurement] = None  # by its overlap with other pictures
+    ground: Optional[Literal["level", "terrain"]] = None  # "terrain" if measured, or all on a model
     footprint: Optional[str] = None  # the ground scanned, as WKT in longitude and latitude
     picture: Optional[str] = None  # kept whole, relative to the results folder
     sensor: Sensor = "colour"

@@ -1,0 +1,92 @@
+"""A run's part in registration: it feeds the survey, and places pictures anew by what that measures."""
+
+from __future__ import annotations
+
+from typing import Collection, Iterable
+
+from sar_detect.geo.camera import Lens
+from sar_detect.geo.measurement import Measurement
+from sar_detect.mission.locating import Locator, view_of
+from sar_detect.mission.mission import Mission
+from sar_detect.registration.survey import Survey
+from sar_detect.search.captures import Capture
+from sar_detect.search.placing import place_again, rewrite, save_numbers
+from sar_detect.store.folder import SURVEY_FILE, Writer
+from sar_detect.store.records import PictureRecord
+
+# While the run goes on, the latest pictures are measured after so many: at first, then if their tags fall
+# short, and otherwise. The last few are left to the end, when everything is measured together.
+_FIRST, _OFTEN, _SELDOM, _LAST = 16, 48, 240, 12
+_REGROUP_GROWTH = 1.3  # regrouping takes the whole mission, so it is done ever more seldom
+
+
+class Registrar:
+    def __init__(self, mission: Mission, writer: Writer, locator: Locator) -> None:
+        self._mission, self._writer = mission, writer
+        self.is_wanted = not locator.placement.trust_tags
+        self._survey = Survey(writer.folder / SURVEY_FILE)
+        self._latest: list[str] = []
+        self._due, self._regrouped = _FIRST, 0
+        # By lens, a recent measurement of pictures whose tags do not give the sizes to search.
+        self.likes: dict[Lens | None, Measurement] = {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._survey
+
+    def close(self) -> None:
+        self._survey.close()
+
+    def wants(self, capture: Capture) -> bool:
+        """Its features. Any thread may ask."""
+        return self.is_wanted and capture.tags.pose.can_be_measured and capture.record.key not in self._survey
+
+    def note(self, capture: Capture, record: PictureRecord, is_searched: bool) -> None:
+        """Call it before the record's line is written, so that no picture with a line lacks its ties."""
+        if capture.features is not None and (fix := capture.tags.pose.fix):
+            self._survey.add(record.key, fix, record.sensor, capture.features)
+            self._latest.append(record.key)
+        elif capture.leader and record.key not in self._survey:
+            self._survey.add_follower(record.key, *capture.leader)
+        elif is_searched:
+            self.unsettle([record.key])
+
+    def unsettle(self, keys: Iterable[str]) -> None:
+        self._survey.unsettle(keys)
+
+    def settle(self) -> None:
+        self._survey.settle()
+
+    def keep_up(self, left: int = _LAST) -> None:
+        """Now and then, measure the latest pictures, so that their finds are placed while the run goes on."""
+        if len(self._latest) < self._due or left < _LAST:
+            return
+        records = self._mission.records
+        latest = [record for key in self._latest if isinstance(record := records.get(key), PictureRecord)]
+        lacking = {record.key for record in latest if not record.ground}
+        self.measure(self._latest)
+        self._latest, self._due, self.likes = [], _OFTEN if lacking else _SELDOM, {}
+        for record in latest:
+            if record.measured and record.measured.overruled:
+                self._due = _OFTEN
+            if record.measured and (record.key in lacking or "height" in record.measured.overruled):
+                self.likes[record.lens] = record.measured
+        if len(records) >= _REGROUP_GROWTH * self._regrouped:
+            self._regrouped = len(records)
+            self._mission.catalogue.regroup()
+            save_numbers(self._mission, self._writer)
+
+    def measure(self, only: Collection[str] | None = None) -> list[str]:
+        """Gives the keys of the pictures that were measured, or that no longer can be."""
+        mission, keys = self._mission, []
+        mission.refresh()
+        for key, measurement in self._survey.measure(lambda key: view_of(mission.records.get(key)), only):
+            if not isinstance(record := mission.records.get(key), PictureRecord):
+                continue
+            keys += [key] * bool(measurement or record.measured)
+            if measurement != record.measured and (measurement or only is None):
+                whole = mission.whole(record)
+                whole.measured = measurement
+                place_again(whole)
+                rewrite(self._writer, whole)
+        mission.refresh()
+        return keys
