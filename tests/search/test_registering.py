@@ -134,7 +134,7 @@ def test_a_second_look_can_find_what_the_first_search_passed_by(command):
 def test_weak_boxes_on_one_spot_add_up_to_a_find(command):
     command("run", card("card", people=PEOPLE[:1]), "--min-score", 0.95)
     (find,) = Mission("results").finds()
-    assert find.number == 1 and find.score < 0.95 < find.evidence
+    assert find.number == 1 and find.score == 0.95 < find.evidence
     assert Path("results", find.shown[1].picture).exists()
 
 

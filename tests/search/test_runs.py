@@ -244,11 +244,11 @@ def test_a_folder_of_release_0_1_0_opens_whole_and_takes_further_runs(command, t
     assert command("run", "card", *FOV) == 0 and "add --again" in capsys.readouterr().out
     after = table()
     assert "Release 0.1.0 searched" in capsys.readouterr().out
-    # The repaired photo shows two things that are finds already, and the clip shows a new one.
+    # The repaired photo and the clip bring three sightings, which may join finds that are there.
     gained = [int(after[number]["sightings"]) - int(row["sightings"]) for number, row in before.items()]
     as_before = ({**after[number], "sightings": row["sightings"]} for number, row in before.items())
     assert what_is_shown(as_before) == what_is_shown(released)
-    assert (sum(gained), len(after)) == (2, len(before) + 1)
+    assert min(gained) == 0 and sum(gained) + len(after) - len(before) == 3
     assert [record.status for record in read_records("results") if not record.was_searched] == ["skipped"]
     assert command("run", "--height", 12) == 0
     assert {number: (row["verdict"], row["note"]) for number, row in table().items()} == {

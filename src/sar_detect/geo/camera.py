@@ -28,6 +28,7 @@ class Pose(Struct, frozen=True, omit_defaults=True, kw_only=True):
     lat: Optional[float] = None
     lon: Optional[float] = None
     height_m: Optional[float] = None  # above take-off
+    height_is_over_ground: bool = False  # it is above the ground in the picture's middle instead
     altitude_m: Optional[float] = None  # above `datum`
     datum: Optional[Datum] = None
     yaw_deg: Optional[float] = None  # clockwise from north

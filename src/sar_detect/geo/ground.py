@@ -157,7 +157,7 @@ def _camera_heights(
     An altitude is only ever compared with a model of the same datum.
     """
     estimates = []
-    if takeoff is not None and pose.height_m is not None:
+    if takeoff is not None and pose.height_m is not None and not pose.height_is_over_ground:
         sigma_m = float(np.linalg.norm([BAROMETER_SIGMA_M, terrain.sigma_m, takeoff[1]]))
         estimates.append((takeoff[0] + pose.height_m, sigma_m))
     if not len(nearby_m):

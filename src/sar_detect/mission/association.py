@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from itertools import groupby, product
-from typing import Callable, Iterable, Sequence
+from typing import Callable, Iterable, Mapping, Sequence
 
 import lap
 import numpy as np
@@ -101,27 +101,38 @@ class Anchors:
         return rows
 
 
-def group(free: Iterable[Observation], fixed: Iterable[list[Observation]]) -> list[list[Observation]]:
+def group(
+    free: Iterable[Observation],
+    fixed: Iterable[list[Observation]],
+    followers: Mapping[Observation, Sequence[Observation]] | None = None,
+) -> list[list[Observation]]:
     """Picture by picture, each of `free` joins the group that it fits best, or starts one.
 
-    The `fixed` groups stay whole and apart. They come first in the result.
+    The `fixed` groups stay whole and apart. They come first in the result. An observation's `followers` will
+    join its group afterwards, so their pictures count as its own.
     """
     anchors, groups = Anchors(), list(fixed)
     anchors.note(range(len(groups)), [members[0].shown[1] for members in groups])
 
+    def views_of(members: Iterable[Observation]) -> set[str]:
+        every = [one for each in members for one in (each, *(followers or {}).get(each, ()))]
+        return {record.view for each in every for record, _ in each.seen}
+
+    views = [views_of(members) for members in groups]
     for _, together in groupby(free, lambda each: id(each.seen[0][0])):
         new = list(together)
         sightings = [each.shown[1] for each in new]
 
         def is_apart_in_time(index: int, key: FindKey, new: list[Observation] = new) -> bool:
-            views = {record.view for record, _ in new[index].seen}
-            return views.isdisjoint(record.view for each in groups[int(key)] for record, _ in each.seen)
+            return views[int(key)].isdisjoint(views_of([new[index]]))
 
         keys = []
         for each, key in zip(new, anchors.match(sightings, is_apart_in_time)):
             if key is None:
                 key = len(groups)
                 groups.append([])
+                views.append(set())
+            views[int(key)] |= views_of([each])
             groups[int(key)].append(each)
             keys.append(key)
         anchors.note(keys, sightings)

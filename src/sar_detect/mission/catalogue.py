@@ -135,7 +135,9 @@ class Catalogue:
             for key, find in self.finds.items()
             if key not in fixed and all(each.review.moved_to for each in find.members)
         ]
-        groups = group([e for e in free if e not in following], [*fixed.values(), *map(list, split)])
+        groups = group(
+            [e for e in free if e not in following], [*fixed.values(), *map(list, split)], followers
+        )
         for index, members in enumerate(groups):
             if not (members := [each for each in members if each in every]):
                 continue

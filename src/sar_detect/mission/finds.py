@@ -8,7 +8,15 @@ from typing import Tuple, Union, get_args
 from sar_detect.geo.projection import Position
 from sar_detect.mission.evidence import agreed, combined, raised, sized
 from sar_detect.mission.reviews import Opinion, Review, note_of, opinions_of, verdict_of
-from sar_detect.store.records import Finder, FrameRecord, Label, PictureRecord, Sensor, Sighting
+from sar_detect.store.records import (
+    CUT_CLEARANCE,
+    Finder,
+    FrameRecord,
+    Label,
+    PictureRecord,
+    Sensor,
+    Sighting,
+)
 
 Seen = Tuple[PictureRecord, Sighting]
 FindKey = Union[int, str]  # a find's number; a weak candidate has none, and goes by a sighting's id
@@ -94,9 +102,13 @@ class Observation:
         if len(self.seen) == 1:
             return self.seen[0]
         clear = self.score / 2
-        return min(
-            self.seen, key=lambda s: (s[1].error_m is None, s[1].score < clear, s[1].error_m or -s[1].score)
-        )
+
+        def faults(seen: Seen) -> tuple:
+            record, each = seen
+            is_cut = record.clearance(each) < CUT_CLEARANCE
+            return each.error_m is None, each.score < clear, is_cut, each.error_m or -each.score
+
+        return min(self.seen, key=faults)
 
 
 class Find:

@@ -110,6 +110,7 @@ class LiveSearch:
             Pipeline(detector, self._locator, colours),
             Mission(recorder.folder, history=False),
         )
+        self._mission.catalogue.reserve(recorder.reserve_numbers(self._mission.catalogue.highest))
         self._book = AlertBook(
             self._mission, alert_score or default_alert_score(detector), detector.min_score
         )

@@ -35,6 +35,7 @@ class Block:
         self.fixes = self.plane.to_metres(np.column_stack([tagged("lon"), tagged("lat")]))[:, ::-1]
         self.fix_sigmas = tagged("position_sigma_m")
         self.heights, altitudes = tagged("height_m"), tagged("altitude_m")
+        self.heights[tagged("height_is_over_ground") > 0] = np.nan  # it says nothing of the camera's climb
         self.altitudes = np.where(np.isnan(altitudes), self.heights, altitudes)
         # From one picture to the next, a barometer is far steadier than a receiver.
         self.altitude_sigmas = np.minimum(tagged("altitude_sigma_m"), np.where(np.isnan(self.heights), 3, 1))

@@ -24,7 +24,7 @@ from sar_detect.search.clues import add_clues
 from sar_detect.search.tracking import Track, Tracker
 from sar_detect.sources.thermal import may_be_thermal_size, recognise_sensor
 from sar_detect.store.pictures import picture_name
-from sar_detect.store.records import FrameRecord, Mask, PictureRecord, Sighting, boxes_of
+from sar_detect.store.records import CUT_CLEARANCE, FrameRecord, Mask, PictureRecord, Sighting, boxes_of
 from sar_detect.store.thumbnails import moment_of
 
 _BETTER_SCORE = 0.05  # than a track's last picture, to be worth another
@@ -49,7 +49,7 @@ class Pipeline:
         self._min_score = detector.min_score if detector else min_score
         self._colours = ColourFinder(colours, samples)
         self.tracker = Tracker(self._min_score)
-        self._kept: dict[Track, tuple[Sighting, float]] = {}  # the one last pictured, and the evidence stored
+        self._kept: dict[Track, tuple[str, float, float]] = {}  # its picture and its worth; the evidence told
         self._thermal_s = -math.inf  # when a frame last seemed thermal
         self._moment: object = None  # of the last thumbnail
 
@@ -188,17 +188,19 @@ class Pipeline:
         record.weak = [sighting for sighting in kept.values() if id(sighting) not in strong]
         to_picture = []
         for track, sighting in kept.items():  # each names the best picture of its track so far
-            best, evidence = self._kept.get(track, (None, -1.0))
-            if (
-                best is None
-                or sighting.score >= best.score + _BETTER_SCORE
-                or sighting.score >= self._min_score > best.score
-            ):
-                best, sighting.picture = sighting, picture_name(record, sighting)
+            name, worth, evidence = self._kept.get(track, ("", -1.0, -1.0))
+            if (new_worth := self._worth(record, sighting)) >= worth + _BETTER_SCORE:
+                name, worth = picture_name(record, sighting), new_worth
                 to_picture.append(sighting)
-            sighting.picture, self._kept[track] = best.picture, (best, evidence)
+            sighting.picture, self._kept[track] = name, (name, worth, evidence)
         record.evidence = self._new_evidence()
         return to_picture
+
+    def _worth(self, record: FrameRecord, sighting: Sighting) -> float:
+        """Of its picture. First it must count as a find, then be whole. Its surroundings count a little."""
+        clearance = record.clearance(sighting)
+        rank = 2 * (sighting.score >= self._min_score) + (clearance >= CUT_CLEARANCE)
+        return 2 * rank + sighting.score + 0.1 * min(clearance, 2)
 
     def _track(self, record: FrameRecord, motion: np.ndarray | None) -> dict[Track, Sighting]:
         sightings = record.sightings
@@ -212,11 +214,11 @@ class Pipeline:
     def _new_evidence(self) -> dict[int, float]:
         news = {
             t.number: round(t.evidence, 2)
-            for t, (_, told) in self._kept.items()
+            for t, (_, _, told) in self._kept.items()
             if round(t.evidence, 2) > told
         }
         alive = (track for track in self.tracker.tracks if track in self._kept)
-        self._kept = {track: (self._kept[track][0], round(track.evidence, 2)) for track in alive}
+        self._kept = {track: (*self._kept[track][:2], round(track.evidence, 2)) for track in alive}
         return news
 
 

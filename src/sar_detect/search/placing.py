@@ -127,6 +127,7 @@ def _by_flight(
     for record in pictures:
         pose = record.tagged_pose
         is_given = wanted[record.key].takeoff == locator.placement.takeoff
+        is_given &= not pose.height_is_over_ground
         if is_given and pose.altitude_m is not None and pose.height_m is not None:
             flown[pose.datum].append((_hour(record), pose.altitude_m - pose.height_m, record.key))
     placements = {}

@@ -23,14 +23,14 @@ def search_recording(ledger: Ledger, path: Path) -> Iterator[Record]:
 
 
 def _search_frames(parts: Parts) -> Iterator[Record]:
+    from sar_detect.sources.embedded import telemetry_of
     from sar_detect.sources.freeze import FreezeWatch  # a card without video need not load the decoder
-    from sar_detect.sources.subtitles import telemetry_beside
     from sar_detect.sources.telemetry import Telemetry
     from sar_detect.sources.video import Video, sample_frames
 
     ledger, path, video = parts.ledger, parts.path, parts.file
     done = {record.frame: record for record in parts.done if isinstance(record, FrameRecord)}
-    subtitles = telemetry_beside(path)
+    subtitles = telemetry_of(path)
     tags_at = (subtitles or Telemetry("pressure")).tags_at
     if done and subtitles:  # they may have come late
         with Video(path) as file:

@@ -167,6 +167,7 @@ def _store(
             continue
         whole, is_stale = mission.whole(record), False
         for sighting in (risen := [each for each in whole.weak if each.id in promoted]):
+            sighting.score = max(sighting.score, min_score)  # or readers' thresholds would hide it
             whole.promote(sighting)
         for sighting in whole.detections:
             old = sighting.evidence, sighting.looks

@@ -96,7 +96,7 @@ def _write(path: Path, jpeg: bytes, durable: bool) -> None:
 
 
 def crop_jpeg(folder: Path, record: Record, sighting: Sighting) -> bytes:
-    return _kept(folder, sighting.picture) or find_picture(whole_rgb(folder, record), sighting.box)
+    return kept_picture(folder, sighting.picture) or find_picture(whole_rgb(folder, record), sighting.box)
 
 
 def can_be_shown(record: Record) -> bool:
@@ -108,12 +108,12 @@ def can_be_shown(record: Record) -> bool:
 
 def whole_jpeg(folder: Path, record: Record) -> bytes:
     """Photos are encoded afresh, so that the browser shows the very pixels that the boxes refer to."""
-    kept = _kept(folder, record.picture) if isinstance(record, FrameRecord) else None
+    kept = kept_picture(folder, record.picture) if isinstance(record, FrameRecord) else None
     return kept or encode_jpeg(whole_rgb(folder, record))
 
 
 def whole_rgb(folder: Path, record: Record) -> np.ndarray:
-    if isinstance(record, FrameRecord) and (kept := _kept(folder, record.picture)):
+    if isinstance(record, FrameRecord) and (kept := kept_picture(folder, record.picture)):
         return decode_photo(kept, record.source)
     if not can_be_shown(record) or (isinstance(record, FrameRecord) and not record.path):
         raise SarError("This frame of video was not kept whole")
@@ -128,7 +128,7 @@ def whole_rgb(folder: Path, record: Record) -> np.ndarray:
         raise SarError(printable(str(error))) from None
 
 
-def _kept(folder: Path, name: str | None) -> bytes | None:
+def kept_picture(folder: Path, name: str | None) -> bytes | None:
     """A picture in the results folder, if it is there and whole."""
     if name is None:
         return None

@@ -1,5 +1,6 @@
 """The lines of a results folder. msgspec reads these annotations at run time, so they keep to Python 3.8."""
 
+import math
 import zlib
 from datetime import datetime
 from typing import Any, Dict, List, Literal, Optional, Tuple, Union
@@ -20,6 +21,7 @@ Box = Tuple[float, float, float, float]
 Sensor = Literal["colour", "thermal"]
 # The colour models, the thermal model, plain thermal contrast, the colour finder, and a reviewer's mark.
 Finder = Literal["person", "thermal", "hotspot", "colour", "reviewer"]
+CUT_CLEARANCE = 0.15  # a box nearer to the edge may show only part of somebody
 
 
 class Sighting(Struct, omit_defaults=True, gc=False):
@@ -203,6 +205,12 @@ class PictureRecord(Record, kw_only=True):
 
     def sighting_id(self, box: Box) -> str:
         return "{}-{:.0f}-{:.0f}-{:.0f}-{:.0f}".format(self.key, *box)
+
+    def clearance(self, sighting: Sighting) -> float:
+        """From a box to the picture's nearest edge, in lengths of the box."""
+        left, top, right, bottom = sighting.box
+        nearest_px = min(left, top, (self.width or math.inf) - right, (self.height or math.inf) - bottom)
+        return nearest_px / max(right - left, bottom - top, 1)
 
     def add_fault(self, reason: Optional[str]) -> None:
         """Make it "partial", if there is a reason."""
