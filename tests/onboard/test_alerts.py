@@ -13,8 +13,9 @@ from sar_detect import Mission
 from sar_detect.errors import UsageError
 from sar_detect.geo.ground import IF_LEVEL
 from sar_detect.onboard.alerts import AlertBook, Health
-from sar_detect.onboard.destinations import CursorOnTarget, StatusText, health_text
-from sar_detect.onboard.outbox import Outbox
+from sar_detect.onboard.cot import CursorOnTarget, cot_channel
+from sar_detect.onboard.destinations import StatusText, health_text
+from sar_detect.onboard.outbox import Destination, Outbox
 from sar_detect.sources.channel import Channel
 from sar_detect.sources.mavlink import MavlinkLink
 from sar_detect.store.folder import Writer
@@ -143,7 +144,7 @@ def test_cot_events_are_sent_again_after_a_tcp_link_drops():
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(30)
-        channel = Channel(f"tcp://127.0.0.1:{server.getsockname()[1]}", "udpout")
+        channel = cot_channel(f"stcp://127.0.0.1:{server.getsockname()[1]}")
         with channel, Outbox(CursorOnTarget(channel, "SAR"), searching) as outbox:
             outbox.post(alert(1))
             outbox.post(alert(2, lat=None, lon=None, error_m=None, aircraft_lat=46, aircraft_lon=9))
@@ -185,7 +186,7 @@ def test_statustext_fits_one_message_and_is_sent_again_when_the_ground_station_r
             station.heartbeat_encode(mavlink.MAV_TYPE_GCS, 8, 0, 0, 4).pack(station), first[2]
         )
         assert next_alert() == first
-    assert first[:2] == ("#123456 100% -46.12345,-179.12345 +-124m if level", mavlink.MAV_SEVERITY_WARNING)
+    assert first[:2] == ("#123456 100% -46.12345,-179.12345 +-124m if level", mavlink.MAV_SEVERITY_ERROR)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +199,7 @@ def test_statustext_fits_one_message_and_is_sent_again_when_the_ground_station_r
 def test_an_alert_says_when_its_radius_rests_on_level_ground(tmp_path, on_terrain, text):
     flight, sent = Flight(tmp_path), []
     flight.see(0, 0.87, error_m=5.5, on_terrain=on_terrain)
-    StatusText(SimpleNamespace(send=sent.append)).send_alert(*flight.news, is_repeat=False)
+    StatusText(SimpleNamespace(send=sent.append, reconnections=0)).send_alert(*flight.news, is_repeat=False)
     assert [message.text for message in sent] == [text]
 
 
@@ -227,8 +228,8 @@ def test_a_serial_link_carries_both_ways():
         assert os.read(ours, 10) == b"down"
 
 
-class Radio:
-    name, turn_s, heartbeat_s, is_lossy, reconnections, failure = "radio", 0.01, 100, True, 0, None
+class Radio(Destination):
+    name, turn_s, heartbeat_s, is_lossy = "radio", 0.01, 100, True
 
     def __init__(self):
         self.sent, self.is_clear = [], threading.Event()

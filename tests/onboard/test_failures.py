@@ -12,7 +12,7 @@ from benchmarks.stream_rig import Aircraft, free_port
 from sar_detect import Detector
 from sar_detect.errors import DeviceError, SarError
 from sar_detect.mission.locating import Locator
-from sar_detect.onboard.annotation import AnnotatedVideo
+from sar_detect.onboard.annotation import VideoFile
 from sar_detect.onboard.navigation import Navigation
 from sar_detect.onboard.recorder import Recorder
 from sar_detect.onboard.search import LiveSearch
@@ -180,6 +180,6 @@ def test_a_recorder_that_hangs_is_told(url, detector, tmp_path, monkeypatch):
 
 
 def test_an_annotated_video_that_dies_is_told(tmp_path):
-    with Recorder(tmp_path, 1e9) as recorder, AnnotatedVideo(tmp_path / "a.mp4", recorder) as video:
-        video.add(0, "no picture", [])
+    with Recorder(tmp_path, 1e9) as recorder, VideoFile(tmp_path / "a.mp4", recorder) as video:
+        video.show(0, "no picture")
         assert wait_for(lambda: video.failure) == "annotated video stopped"

@@ -65,8 +65,9 @@ def main(args: argparse.Namespace) -> int:
 
 def _stream(args: argparse.Namespace, stop: threading.Event, on_turn: Callable[[], None]) -> int:
     from sar_detect.onboard.alerts import default_alert_score
-    from sar_detect.onboard.annotation import AnnotatedVideo
+    from sar_detect.onboard.annotation import AnnotatedVideo, Screen, VideoFile
     from sar_detect.onboard.destinations import JsonLines, StatusLine
+    from sar_detect.onboard.ground_video import GroundVideo
     from sar_detect.onboard.outbox import Outbox
     from sar_detect.onboard.recorder import Recorder
     from sar_detect.onboard.search import LiveSearch
@@ -83,11 +84,10 @@ def _stream(args: argparse.Namespace, stop: threading.Event, on_turn: Callable[[
         detector = detector_from(args)
         stack.callback(lambda: None if search.is_hung else detector.close())
         recorder = stack.enter_context(Recorder(args.out, args.max_disk_gb * 1e9))
-        video = (
-            stack.enter_context(AnnotatedVideo(args.out / f"{search.id}.mp4", recorder))
-            if args.annotate
-            else None
-        )
+        screens: list[Screen] = [link.screen for link in links if isinstance(link, GroundVideo)]
+        if args.annotate:
+            screens.append(stack.enter_context(VideoFile(args.out / f"{search.id}.mp4", recorder)))
+        video = stack.enter_context(AnnotatedVideo(screens))
         least = args.alert_score or default_alert_score(detector)
         print(f"Alerts go out from a score of {least:g}.", file=sys.stderr)
         search.run(detector, recorder, [outbox.post for outbox in outboxes], stop, video, least, args.colour)
@@ -112,11 +112,13 @@ def _exit_if_hung(search: LiveSearch, error: BaseException | None) -> None:
 
 def preflight(args: argparse.Namespace) -> Iterator[Check]:
     from sar_detect.onboard import preflight as trials
+    from sar_detect.onboard.link_checks import check_mavlink
+    from sar_detect.sources.mavlink import MavlinkLink
 
     args = with_config(args)
     locator = locator_from(args)
     with ExitStack() as stack:
-        navigation, links, _ = _connect(args, stack)
+        navigation, links, threads = _connect(args, stack)
         check, frame = trials.check_camera(stack.enter_context(navigation.camera), args.sensor)
         yield check
         yield trials.check_telemetry(navigation, locator)
@@ -130,6 +132,7 @@ def preflight(args: argparse.Namespace) -> Iterator[Check]:
         except (SarError, OSError) as error:
             yield Check("disk", str(error), "problem")
         yield from map(trials.check_link, links)
+        yield from check_mavlink(thread for thread in threads if isinstance(thread, MavlinkLink))
         if not links:
             yield Check(
                 "link", "no alert reaches the ground", "warning", "give --alert-mavlink or --alert-cot"
@@ -140,10 +143,12 @@ def _connect(
     args: argparse.Namespace, stack: ExitStack
 ) -> tuple[Navigation, list[Destination], list[Background]]:
     """The camera, not yet started, with its telemetry; the links to the ground; and the threads of both."""
-    from sar_detect.onboard.destinations import CursorOnTarget, StatusText
+    from sar_detect.onboard.cot import CursorOnTarget, cot_channel
+    from sar_detect.onboard.destinations import StatusText
+    from sar_detect.onboard.ground_video import GroundVideo
     from sar_detect.onboard.navigation import Navigation
-    from sar_detect.sources.channel import Channel
     from sar_detect.sources.mavlink import MavlinkLink
+    from sar_detect.sources.mavlink_reports import Wanted
 
     threads: list[Background] = []
 
@@ -152,13 +157,21 @@ def _connect(
         return thread
 
     mount = args.mount and tuple(args.mount)
-    navigation = Navigation.of(args.source, args.telemetry, args.telemetry_offset, args.video_delay, mount)
+    # With --fov, a second camera leaves nothing in doubt.
+    wanted = Wanted(args.mavlink_system, args.mavlink_camera or (1 if args.fov else None))
+    navigation = Navigation.of(
+        args.source, args.telemetry, args.telemetry_offset, args.video_delay, mount, wanted
+    )
     autopilot = navigation.autopilot and start(navigation.autopilot)
     links: list[Destination] = []
     if autopilot and args.alert_mavlink and autopilot.channel.has_name(args.alert_mavlink):
         links.append(StatusText(autopilot))
     elif args.alert_mavlink:
-        links.append(StatusText(start(MavlinkLink(args.alert_mavlink, requests_rates=False))))
+        link = MavlinkLink(args.alert_mavlink, requests_rates=False, wanted=wanted, beside=autopilot)
+        links.append(StatusText(start(link)))
+    pictures = None if args.alert_text_only else args.out
     if args.alert_cot:
-        links.append(CursorOnTarget(start(Channel(args.alert_cot, "udpout")), args.callsign))
+        links.append(CursorOnTarget(start(cot_channel(args.alert_cot)), args.callsign, pictures))
+    if args.video_out:
+        links.append(start(GroundVideo(args.video_out, args.video_kbps, pictures, args.source)))
     return navigation, links, threads

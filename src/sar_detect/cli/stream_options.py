@@ -35,7 +35,8 @@ def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
         "source",
         nargs="?",
         metavar="SOURCE",
-        help="rtsp://..., udp://..., rtp://..., /dev/video0, csi://0, a GStreamer pipeline or a file",
+        help="rtsp://..., udp://..., rtp://..., rtmp://...?listen=1, device://NAME, /dev/video0, csi://0, "
+        "a GStreamer pipeline or a file",
     )
     add(
         "--config",
@@ -80,13 +81,47 @@ def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
         metavar=("YAW", "PITCH", "ROLL"),
         help="the angles of a camera fixed to the airframe: 0 -90 0 looks down, with the nose at the top",
     )
+    add(
+        "--mavlink-system",
+        type=_mavlink_id,
+        metavar="ID",
+        help="the aircraft's, where MAVLink carries several (default: the first to give a position)",
+    )
+    add(
+        "--mavlink-camera",
+        type=_mavlink_id,
+        metavar="ID",
+        help="likewise its camera: 1, 2... of the autopilot's, or a component from 100 (default: the first)",
+    )
 
     add = parser.add_argument_group("alerts (none is sent unless named here)").add_argument
     add(
-        "--alert-mavlink", metavar="LINK", help="STATUSTEXT, over the --telemetry link or udpout:HOST:PORT..."
+        "--alert-mavlink",
+        metavar="LINK",
+        help="STATUSTEXT: `telemetry` for that link, or udpout:HOST:PORT...",
     )
     add(
-        "--alert-cot", metavar="LINK", help="Cursor-on-Target for ATAK, to udp://HOST:PORT or tcp://HOST:PORT"
+        "--alert-cot",
+        metavar="LINK",
+        help="Cursor-on-Target: udp://HOST:PORT or tcp://HOST:PORT for ATAK, stcp://HOST:PORT for a server",
+    )
+    add(
+        "--video-out",
+        metavar="URL",
+        help="the marked video with the alerts: rtp://HOST:5600 for QGroundControl or Mission Planner, "
+        "udp://HOST:PORT for ATAK or VLC",
+    )
+    add(
+        "--video-kbps",
+        type=_kbps,
+        default=2000,
+        metavar="N",
+        help="its most kilobits a second (default: %(default)g)",
+    )
+    add(
+        "--alert-text-only",
+        action="store_true",
+        help="send no alert's picture, as over a slow or public link",
     )
     add("--alert-json", action="store_true", help="JSON lines on standard output")
     add(
@@ -115,6 +150,10 @@ def with_config(args: argparse.Namespace) -> argparse.Namespace:
         args = argparse.Namespace(**{**vars(configured), **{name: getattr(args, name) for name in given}})
     if not args.source:
         raise UsageError("name a SOURCE, or a --config file that has one")
+    if args.alert_mavlink == "telemetry":
+        if not args.telemetry or Path(args.telemetry).is_file():
+            raise UsageError("--alert-mavlink telemetry needs a live MAVLink link as --telemetry")
+        args.alert_mavlink = args.telemetry
     args.colour = parse_colours(args.colour)
     min_score = PRESETS[args.preset].min_score if args.min_score is None else args.min_score
     if args.alert_score and args.alert_score < min_score:  # such faint tracks are neither kept nor remembered
@@ -180,6 +219,18 @@ def _finite(text: str) -> float:
 def _score(text: str) -> float:
     if _positive(text) >= 1:
         raise argparse.ArgumentTypeError(f"it must be less than 1, not {text}")
+    return float(text)
+
+
+def _mavlink_id(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) < 256):
+        raise argparse.ArgumentTypeError(f"it must be a whole number from 1 to 255, not {text}")
+    return int(text)
+
+
+def _kbps(text: str) -> float:
+    if not 200 <= _finite(text) <= 50_000:
+        raise argparse.ArgumentTypeError(f"it must be from 200 to 50000, not {text}")
     return float(text)
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Collection, Mapping
 
 import numpy as np
@@ -22,6 +24,7 @@ from sar_detect.store.records import Alert, FrameRecord, Sighting
 _RESEND_AFTER_RESTART_S = 1800
 _GATHERING_S = 1.0
 _BETTER_SCORE, _BETTER_ERROR = 0.1, 0.7
+_MOST_OTHER_METADATA_BYTES = 2**14
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,15 @@ def default_alert_score(detector: Detector) -> float:
 def _is_bundled(metadata: Mapping[str, str]) -> bool:
     """By its description, which its copies, its int8 form and its engines all keep word for word."""
     description = metadata.get(METADATA_KEY, "").encode()
-    return bool(description) and any(description in path.read_bytes() for path in BUNDLED.glob("*.onnx"))
+    size = len(description) + _MOST_OTHER_METADATA_BYTES
+    return bool(description) and any(description in _tail(path, size) for path in BUNDLED.glob("*.onnx"))
+
+
+def _tail(path: Path, size: int) -> bytes:
+    """Protobuf writes fields in the order of their numbers, which puts the metadata after the weights."""
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+        return file.read()
 
 
 @dataclass
@@ -66,6 +77,7 @@ class _Followed:
     sighting: Sighting
     quiet_until_s: float = 0.0
     colour: str | None = None  # the latest that it has shown
+    picture: str | None = None  # its best so far
 
 
 class AlertBook:
@@ -90,6 +102,7 @@ class AlertBook:
             each = self._mission.catalogue.observations[sighting.id]
             followed = self._followed.setdefault(sighting.track or 0, _Followed(each, record, sighting))
             followed.observation, followed.colour = each, sighting.colour or followed.colour
+            followed.picture = sighting.picture or followed.picture
             if sighting.score >= min(self._min_evidence, followed.sighting.score):
                 followed.record, followed.sighting = record, sighting
 
@@ -106,10 +119,12 @@ class AlertBook:
             elif time_s is None or track not in alive or time_s >= followed.quiet_until_s:
                 followed.quiet_until_s = (time_s or 0) + _GATHERING_S
                 number = self._mission.catalogue.claim(followed.observation)
-                alert = _alert(number, evidence, followed.record, followed.sighting, followed.colour)
+                alert = _alert(number, evidence, followed)
                 if known := self._mission.alerts.get(number):
                     if not _improves(alert, known):
-                        continue
+                        if alert.picture in (None, known.picture) or alert.track != known.track:
+                            continue
+                        alert = replace(known, picture=alert.picture)
                     alert = replace(alert, revision=known.revision + 1, score=max(alert.score, known.score))
                 self._mission.add(alert)
                 news.append(alert)
@@ -119,9 +134,8 @@ class AlertBook:
         return news
 
 
-def _alert(
-    number: int, evidence: float, record: FrameRecord, sighting: Sighting, colour: str | None
-) -> Alert:
+def _alert(number: int, evidence: float, followed: _Followed) -> Alert:
+    record, sighting = followed.record, followed.sighting
     return Alert(
         number=number,
         revision=1,
@@ -139,9 +153,9 @@ def _alert(
         frame=record.frame,
         time_s=record.time_s,
         box=sighting.box,
-        picture=sighting.picture,
+        picture=followed.picture,
         finder=sighting.finder,
-        colour=colour,
+        colour=followed.colour,
     )
 
 

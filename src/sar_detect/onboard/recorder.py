@@ -14,12 +14,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from sar_detect.errors import SarError
+from sar_detect.onboard.numbers import Reservation
 from sar_detect.search.captures import Result
 from sar_detect.sources.background import Background
 from sar_detect.sources.frames import explain
 from sar_detect.store.folder import Writer
 from sar_detect.store.journal import Line
-from sar_detect.store.records import FrameRecord, GapRecord
+from sar_detect.store.records import Alert, FrameRecord, GapRecord
 
 Entry = Union[Result, Line]
 
@@ -66,11 +67,14 @@ class Recorder(Background):
         self._overflow: GapRecord | None = None  # likewise, for those that found the queue full
         self._unwritten: list[Line] = []  # gaps and alerts that the disk refused
         self._turn_s = time.monotonic()  # when the thread last came round
+        self._reservation: Reservation | None = None
 
     def __exit__(self, *_: object) -> None:
         super().__exit__()
         if self._thread.is_alive() or self._waiting:
             self.failure = "the last results were not recorded"
+        if self._reservation and self.failure is None:
+            self._reservation.give_back()
         if self._results is not None:
             self._results.close()
 
@@ -83,6 +87,12 @@ class Recorder(Background):
         if self.failure is None and self._waiting and time.monotonic() - self._turn_s > _STALLED_S:
             return "recording has stalled"
         return self.failure or (None if self.has_room_for_large_files else "disk nearly full")
+
+    def reserve_numbers(self, highest: int) -> int:
+        """Call it before any alert, with the folder's highest number. New ones must lie above the result."""
+        self._reservation = Reservation(self.folder)
+        self._reservation.keep_ahead_of(highest)
+        return max(highest, self._reservation.earlier)
 
     def add(self, entry: Entry, rgb: np.ndarray | None = None) -> None:
         """`rgb` is for a searched frame that needs pictures."""
@@ -131,6 +141,8 @@ class Recorder(Background):
                     raise
 
     def _write(self, entry: Entry, rgb: np.ndarray | None, durable: bool) -> None:
+        if self._reservation:
+            self._reservation.keep_ahead_of(_highest_number(entry))
         self._share = self._measure_share()
         if self._share >= 1:
             raise OSError(errno.ENOSPC, "the allowance is used up")
@@ -178,6 +190,12 @@ class Recorder(Background):
 
     def _measure_share(self) -> float:
         return self._used_bytes / max(min(self._max_bytes, self._used_bytes + free_bytes(self.folder)), 1)
+
+
+def _highest_number(entry: Entry) -> int:
+    if isinstance(entry, Result):
+        return max((sighting.find or 0 for sighting in entry.record.sightings), default=0)
+    return entry.number if isinstance(entry, Alert) else 0
 
 
 def _extended(gap: GapRecord | None, result: Result, cause: str | None) -> GapRecord:

@@ -5,6 +5,8 @@ pymavlink's own connections will not do: they print to standard output, and hide
 
 from __future__ import annotations
 
+import math
+import os
 import re
 import socket
 import time
@@ -38,10 +40,10 @@ class Channel(Background):
         super().__init__("link", patience_s=0.3)
         network, device = _NETWORK.fullmatch(name), _SERIAL.fullmatch(name)
         if network and 0 < int(network[3]) < 2**16 and (network[2] or network[1] in ("udp", "udpin")):
-            self._kind = udp if network[1] == "udp" else network[1]
-            self._address = (network[2] or "0.0.0.0", int(network[3]))
+            self.kind = udp if network[1] == "udp" else network[1]
+            self.address = (network[2] or "0.0.0.0", int(network[3]))
         elif device:
-            self._kind, self._address = "serial", (device[1], int(device[2] or 57600))
+            self.kind, self.address = "serial", (device[1], int(device[2] or 57600))
         else:
             raise UsageError(
                 f"{name.rpartition('@')[2]} is no link: give udpin:HOST:PORT (listen), "
@@ -56,9 +58,9 @@ class Channel(Background):
     def has_name(self, name: str) -> bool:
         """However it is spelt. A port that is opened twice gives each reader half of the bytes."""
         other = Channel(name, udp="udpin")
-        if self._kind == "serial":
-            return other._address[0] == self._address[0]
-        return (other._kind, other._address) == (self._kind, self._address)
+        if self.kind == "serial":
+            return os.path.realpath(other.address[0]) == os.path.realpath(self.address[0])
+        return (other.kind, other.address) == (self.kind, self.address)
 
     def send(self, data: bytes) -> None:
         """Raises OSError if the link is known to be down."""
@@ -74,10 +76,9 @@ class Channel(Background):
     def _work(self) -> None:
         while not self._stop.is_set():
             try:
-                if self._kind == "serial":
-                    with serial.Serial(*self._address, timeout=0.2, write_timeout=_TIMEOUT_S) as port:
-                        self._serve(lambda: port.read(port.in_waiting or 1), port.write)
-                elif self._kind == "tcp":
+                if self.kind == "serial":
+                    self._serve_serial()
+                elif self.kind == "tcp":
                     self._serve_tcp()
                 else:
                     self._serve_udp()
@@ -92,8 +93,12 @@ class Channel(Background):
             with suppress(socket.timeout):
                 self._on_data(read())
 
+    def _serve_serial(self) -> None:
+        with serial.Serial(*self.address, timeout=0.2, write_timeout=_TIMEOUT_S, exclusive=True) as port:
+            self._serve(lambda: port.read(port.in_waiting or 1), port.write)
+
     def _serve_tcp(self) -> None:
-        with socket.create_connection(self._address, _TIMEOUT_S * 5) as port:
+        with socket.create_connection(self.address, _TIMEOUT_S * 5) as port:
             port.settimeout(_TIMEOUT_S)
             # Without it, a vanished peer goes unnoticed for a quarter of an hour.
             if hasattr(socket, "TCP_USER_TIMEOUT"):
@@ -109,11 +114,11 @@ class Channel(Background):
     def _serve_udp(self) -> None:
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as port:
             port.settimeout(0.2)
-            if self._kind == "udpout":
+            if self.kind == "udpout":
                 port.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
-                port.connect(self._address)  # so that a refusal comes back as an error
+                port.connect(self.address)  # so that a refusal comes back as an error
                 return self._serve(lambda: port.recv(2**16), port.send)
-            port.bind(self._address)
+            port.bind(self.address)
             heard_s: dict[tuple[str, int], float] = {}
 
             def read() -> bytes:
@@ -126,3 +131,33 @@ class Channel(Background):
                 return data
 
             self._serve(read, lambda data: [port.sendto(data, peer) for peer in heard_s])
+
+
+class Courier(Channel):
+    """TCP with a connection for each message, to a peer that reads one only when it closes."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, "udpout")
+        self._failed_s = -math.inf
+
+    def send(self, data: bytes) -> None:
+        if time.monotonic() - self._failed_s < _RETRY_S:
+            raise OSError(self.failure)
+        try:
+            with socket.create_connection(self.address, _TIMEOUT_S * 5) as port:
+                port.sendall(data)
+                port.shutdown(socket.SHUT_WR)
+                # Closing with a server's greeting unread would reset the connection, and might lose the data.
+                deadline_s = time.monotonic() + _TIMEOUT_S
+                port.settimeout(_TIMEOUT_S)
+                with suppress(socket.timeout):
+                    while port.recv(2**16) and time.monotonic() < deadline_s:
+                        pass
+        except OSError as error:
+            self._failed_s, self.failure = time.monotonic(), explain(error)
+            raise
+        self.openings += self._failed_s > -math.inf  # messages may have gone astray before the failure showed
+        self._failed_s, self.failure = -math.inf, None
+
+    def _work(self) -> None:
+        """There is nothing to keep open."""
