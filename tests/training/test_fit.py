@@ -109,7 +109,7 @@ def test_the_default_recipe_fine_tunes_the_bundled_models_on_one_photo(tmp_path,
     brief = ["--set", "epochs=1", "--set", "steps_per_epoch=1", "--set", "batch=2"]
     assert sar_train(["fit", str(labels), "--out", str(out), *brief]) == 0
     assert "No people could be held out" in caplog.text
-    assert capsys.readouterr().out.endswith(f'expert_large.onnx" --engine "{bundled_model("judge")}"\n')
+    assert f'expert_large.onnx" --engine "{bundled_model("judge")}"\n\nCANNOT TELL' in capsys.readouterr().out
     for name in ("scout", "expert", "expert_large"):
         ours, bundled = load_checkpoint(out / f"{name}.safetensors")[1], declared_spec(bundled_model(name))
         assert ours == bundled

@@ -7,10 +7,10 @@ from sar_detect.training.recipe import read_recipe
 GOOD = "models:\n  a: {architecture: {yolo: n}}\n"
 
 
-def test_fine_tuning_gives_every_model_of_the_default_search_in_its_order():
+def test_fine_tuning_gives_the_default_search_in_its_order_but_for_the_sieve():
     recipe = read_recipe("fine-tune")
     starts = [recipe.models[name].start_from if name in recipe.models else name for name in recipe.products]
-    assert starts == [f"bundled:{name}" for name in PRESETS["balanced"].models]
+    assert [*starts, "bundled:sieve"] == [f"bundled:{name}" for name in PRESETS["balanced"].models]
 
 
 def test_without_unlabelled_photos_no_model_is_trained_just_to_label_them():

@@ -121,7 +121,7 @@ class GeoTiff:
         pixels = self._file.read((*start.tolist(), *end.tolist()), tuple(size.tolist()), _CLEAR)  # type: ignore[arg-type]
         if pixels is None:
             return view.blank()
-        rgba = np.dstack([pixels.rgb, ~cv2.inRange(pixels.rgb, _CLEAR, _CLEAR)])  # type: ignore[call-overload]
+        rgba = np.dstack([pixels.rgb, 255 - cv2.inRange(pixels.rgb, np.array(_CLEAR), np.array(_CLEAR))])
         mesh = ((mesh - start) * size / (end - start) - 0.5).astype(np.float32)
         places = _enlarged(_enlarged(mesh, view.height).swapaxes(0, 1), view.width).swapaxes(0, 1)
         rgba = cv2.remap(rgba, np.ascontiguousarray(places), None, cv2.INTER_LINEAR)  # type: ignore[call-overload]

@@ -121,9 +121,9 @@ def _labelled(
     judged = [e for e in judged if e.is_person or not _is_on(_array([e.xyxy]), somebody, _CLEARANCE)[0]]
     rejected = _array([each.xyxy for each in judged if not each.is_person])
     doubtful = doubtful[is_kept | ~_is_on(doubtful, np.vstack([persons, rejected]), _SAME_THING)]
-    ignored = [*doubtful, *_unboxed(record, kept), *_neighbours_ground(record)]
+    ignored = _array([*doubtful, *_unboxed(record, kept), *_neighbours_ground(record)])
     clear = rejected + _CLEARANCE * np.sqrt(areas(rejected))[:, None] * (-1, -1, 1, 1)
-    ignored = _without(_array(ignored).clip(0, size_wh * 2), clear)
+    ignored = _without(ignored.clip(0, size_wh * 2), clear)
     return LabelledPhoto(path, size_wh, persons, ignored, REVIEW, group), judged
 
 

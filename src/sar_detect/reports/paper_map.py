@@ -78,7 +78,8 @@ class Cartographer:
         across, down = np.ptp(np.reshape(region.bounds, (2, 2)), axis=0).tolist()
         step = max(across / (WIDTH - 2 * _MARGIN), down / (_HEIGHTS[1] - 2 * _MARGIN))
         height = max(round(down / step) + 2 * _MARGIN, _HEIGHTS[0])
-        return self._drawn(View.round(*region.middle.tolist(), step, WIDTH, height), self._placed)
+        x, y = region.middle.tolist()
+        return self._drawn(View.round(x, y, step, WIDTH, height), self._placed)
 
     def of_find(self, entry: Entry) -> PaperMap | None:
         """With the reviewed finds round it. None if it has no position."""
@@ -178,7 +179,9 @@ def _labels(view: View, dots: list[Dot], gaps: np.ndarray) -> Iterator[Label]:
         end_x, end_y = np.clip(
             (x, y), at - (half_width, half_height), at + np.array([half_width, half_height])
         )
-        yield Label(text, kind, *at.tolist(), f"M{x:.1f},{y:.1f}L{end_x:.1f},{end_y:.1f}" * bool(is_far))
+        yield Label(
+            text, kind, at.item(0), at.item(1), f"M{x:.1f},{y:.1f}L{end_x:.1f},{end_y:.1f}" * bool(is_far)
+        )
 
 
 def _grid(view: View, step_m: int) -> tuple[list[GridLine], str]:
@@ -197,7 +200,7 @@ def _grid(view: View, step_m: int) -> tuple[list[GridLine], str]:
     for letter, least, most in ("E", west, east), ("N", south, north):
         for metres in range(math.ceil(least / step_m) * step_m, math.ceil(most), step_m):
             ends = ([metres] * 2, [north, south]) if letter == "E" else ([west, east], [metres] * 2)
-            a, b = view.pixels(np.column_stack(utm(*ends, inverse=True)))
+            a, b = view.pixels(np.column_stack(utm(ends[0], ends[1], inverse=True)))
             along = int(letter == "E")
             a, b = (a + (b - a) * (edge - a[along]) / (b - a)[along] for edge in (0, size[along]))
             text = f"{metres}{letter}" * bool(40 < a[1 - along] < size[1 - along] - 40)

@@ -20,8 +20,10 @@ from sar_detect.evaluation.judged import Judged
 from sar_detect.evaluation.labels import LabelledPhoto
 from sar_detect.export.onnx_model import export_network
 from sar_detect.files import write_atomically
+from sar_detect.models.bundle import bundled_model
 from sar_detect.models.digest import model_digest
 from sar_detect.networks.checkpoint import load_checkpoint
+from sar_detect.runtime.presets import ALL_MODELS
 from sar_detect.store.identity import content_id
 from sar_detect.training.comparing import Comparison, compare
 from sar_detect.training.drawn_ground import DRAWN, draw_ground
@@ -111,6 +113,9 @@ def fit(
             write_coco(split.held_out, out / "held-out.json")
         if starts and all(starts):
             before = [_as_onnx(start, out / name) for name, start in zip(recipe.products, starts) if start]
+            usual = [bundled_model(name) for name in ALL_MODELS]
+            if {*before, bundled_model("sieve")} == set(usual):
+                before = usual  # as the user has searched until now
             on_compared(compare(before, products, split.held_out))
         elif products and any(len(photo.xyxy) for photo in split.held_out):
             scores = score_models(products, photos.held_out)
@@ -123,11 +128,11 @@ def _is_refitted(model: ModelRecipe) -> bool:
 
 
 def _start_of(recipe: Recipe, name: str) -> Path | None:
-    """The file that a model goes back to. None for one that begins untrained."""
+    """The file that a model goes back to. None for one that begins untrained, or with another role."""
     if name not in recipe.models:
         return outside_model(name)
     start = recipe.models[name].start_from
-    return _start_of(recipe, start) if start else None
+    return _start_of(recipe, start) if start and recipe.models[name].role != "sieve" else None
 
 
 def _as_onnx(start: Path, folder: Path) -> Path:

@@ -13,7 +13,7 @@ from sar_detect.errors import SarError, UsageError
 from sar_detect.export.onnx_model import read_weights
 from sar_detect.export.tracing import GraphWriter
 from sar_detect.models.graphs import load_model, metadata_of
-from sar_detect.models.spec import ModelSpec
+from sar_detect.models.spec import SCORING_ROLES, ModelSpec
 from sar_detect.networks.checkpoint import load_checkpoint
 from sar_detect.networks.detector import Network, make_body
 from sar_detect.networks.judge import Judge
@@ -56,8 +56,8 @@ def declared_spec(path: Path) -> ModelSpec | None:
 
 def trainable_spec(path: Path) -> ModelSpec:
     spec = declared_spec(path)
-    if spec and spec.role == "judge":
-        raise UsageError(f"training cannot start from {path}, because it is a judge")
+    if spec and spec.role in SCORING_ROLES:
+        raise UsageError(f"training cannot start from {path}, because it is a {spec.role}")
     if not spec or not {"backbone", "yolo"} & set(spec.architecture):
         raise UsageError(f"training cannot start from {path}, because sar-train did not make it")
     return spec

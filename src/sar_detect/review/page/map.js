@@ -228,7 +228,9 @@ function write(context, text, x, y, tint) {
 function hatching(context) {
   const tile = Object.assign(document.createElement("canvas"), { width: 8, height: 8 });
   const pen = tile.getContext("2d");
-  pen.strokeStyle = `${colour("warning")}90`;
+  pen.strokeStyle = `${colour("warning")}b0`;
   pen.stroke(new Path2D("M0 8L8 0"));
+  pen.strokeStyle = "#0008"; // for pale maps
+  pen.stroke(new Path2D("M0 10L10 0M0 2L2 0"));
   return context.createPattern(tile, "repeat");
 }

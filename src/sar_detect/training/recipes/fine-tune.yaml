@@ -1,4 +1,5 @@
 # Adapts the bundled models to your own photos. It downloads nothing, and suits a laptop.
+# The sieve is left out, since it could drop what the new detectors have learnt to find.
 search_with: [scout, expert, expert_large, "bundled:judge"]
 models:
   scout: &gently
