@@ -286,6 +286,15 @@ def test_min_score_moves_only_unreviewed_finds(report):
     assert len(rows(report("csv", "--min-score", "0"))) == len(TITLES) + 1
 
 
+def test_the_search_s_own_min_score_keeps_a_weak_box_that_became_a_find(tmp_path):
+    record = searched(pose(), [(100, 100), (900, 900)], [0.2, 0.2])
+    record.promote(record.weak[0])
+    write(tmp_path, [record], min_score=0.3)
+    for min_score, count in ("0.3", 1), ("0.4", 0):
+        assert sar_detect(["report", str(tmp_path), "--format", "csv", "--min-score", min_score]) == 0
+        assert len(rows(tmp_path / "reports/finds.csv")) == count
+
+
 def test_coco_teaches_only_what_was_judged(report, original):
     first, second = read_labels(report("coco"))
     assert (first.path, second.path) == (original / "0.jpg", original / "1.jpg")

@@ -156,8 +156,13 @@ class Report:
 
     @cached_property
     def entries(self) -> list[Entry]:
+        usual = self.mission.runs.min_score
+
         def is_strong(find: Find) -> bool:
-            return not find.is_weak if self._min_score is None else find.score >= self._min_score
+            if self._min_score is None:
+                return not find.is_weak
+            # Other views, or a wanted colour, can make a find of a box under the search's minimum.
+            return max(find.score, 0 if find.is_weak else usual) >= self._min_score
 
         return [
             entry

@@ -15,7 +15,8 @@ export class MapPanel {
 
   constructor({ onSwitch, onZoom, onGoTo }) {
     Object.assign(this, { onSwitch, onGoTo });
-    const button = (label, text, onclick) => element("button", { title: label, "aria-label": label, onclick }, text);
+    const button = (label, text, onclick) =>
+      element("button", { title: label, "aria-label": label, onclick }, text);
     $("#map").replaceChildren(
       element("canvas", { "aria-label": "Map of the finds and the ground scanned" }),
       element(
@@ -24,7 +25,11 @@ export class MapPanel {
         element("strong", { id: "coverage-figure" }),
         element("div", { id: "map-notes" }),
         element("span", { id: "map-state" }),
-        element("a", { id: "gaps", href: "export/gaps", download: "", hidden: "" }, "Download the gaps to fly again"),
+        element(
+          "a",
+          { id: "gaps", href: "export/gaps", download: "", hidden: "" },
+          "Download the gaps to fly again",
+        ),
       ),
       element(
         "div",
@@ -46,7 +51,10 @@ export class MapPanel {
       on_level && "Drawn for level ground. In hills, outlines and circles can be far off.",
     ].filter(Boolean);
     const elsewhere = regions.slice(1, 4).map(({ text }) => text);
-    const switches = [...layers, ...(sensors.length > 1 ? [{ id: "thermal", name: "Scanned, thermal" }] : [])];
+    const switches = [
+      ...layers,
+      ...(sensors.length > 1 ? [{ id: "thermal", name: "Scanned, thermal" }] : []),
+    ];
     $("#gaps").hidden = !gaps.length;
     // A search that is running must not replace a button while it is being pressed.
     const listed = JSON.stringify([notes, area_warning, elsewhere, switches.map(({ name }) => name)]);
@@ -55,7 +63,9 @@ export class MapPanel {
     $("#map-notes").replaceChildren(
       ...(area_warning ? [element("strong", { id: "area-warning" }, area_warning)] : []),
       ...notes.map((note) => element("span", {}, note)),
-      ...elsewhere.map((text, at) => element("button", { onclick: () => this.onGoTo(at + 1) }, `Elsewhere: ${text}`)),
+      ...elsewhere.map((text, at) =>
+        element("button", { onclick: () => this.onGoTo(at + 1) }, `Elsewhere: ${text}`),
+      ),
     );
     $("#legend").replaceChildren(
       ...Object.entries(SYMBOLS).map(([kind, name]) => element("span", { class: `symbol ${kind}` }, name)),
@@ -64,7 +74,8 @@ export class MapPanel {
   }
 
   setUnplaced(finds) {
-    $("#coverage-figure").textContent = this.#figure + (finds ? `; ${count(finds, "find")} without a position` : "");
+    $("#coverage-figure").textContent =
+      this.#figure + (finds ? `; ${count(finds, "find")} without a position` : "");
   }
 
   setState(text) {
@@ -77,7 +88,9 @@ export class MapPanel {
       target.blur(); // the keys are for verdicts
       this.onSwitch();
     };
-    const box = Object.assign(element("input", { type: "checkbox", onchange }), { checked: !this.hidden.has(id) });
+    const box = Object.assign(element("input", { type: "checkbox", onchange }), {
+      checked: !this.hidden.has(id),
+    });
     return element("label", { class: id }, box, name, ...(credit ? [element("small", {}, credit)] : []));
   }
 }

@@ -7,7 +7,8 @@ const AT_ONCE = 2; // a browser has six connections, and verdicts must not wait 
 const REST = 4; // while a search adds photos, redrawing tiles takes at most a fifth of the time
 const RETRY_MS = 5000;
 
-const keyOf = ({ id }, zoom, column, row) => `${id}/${zoom}/${column - Math.floor(column / 2 ** zoom) * 2 ** zoom}/${row}`;
+const keyOf = ({ id }, zoom, column, row) =>
+  `${id}/${zoom}/${column - Math.floor(column / 2 ** zoom) * 2 ** zoom}/${row}`;
 
 export class Tiles {
   fault = ""; // why the last one could not be had
@@ -63,7 +64,8 @@ export class Tiles {
     for (const quarter of [0, 1, 2, 3]) {
       const [across, down] = [quarter & 1, quarter >> 1];
       const bitmap = this.#used(keyOf(layer, zoom + 1, 2 * column + across, 2 * row + down))?.bitmap;
-      if (bitmap) context.drawImage(bitmap, x + (across * width) / 2, y + (down * height) / 2, width / 2, height / 2);
+      if (bitmap)
+        context.drawImage(bitmap, x + (across * width) / 2, y + (down * height) / 2, width / 2, height / 2);
     }
   }
 

@@ -87,7 +87,11 @@ export class GroundMap extends Surface {
     this.#panel.setState(fault || (this.#tiles.isBusy ? "Drawing the map…" : ""));
     const pixel_m = worldMetres(y + this.centre[1] / unit_m) / worldPx;
     context.lineJoin = "round";
-    this.#paintGround(context, layers.some(({ id }) => id === "photos"), pixel_m);
+    this.#paintGround(
+      context,
+      layers.some(({ id }) => id === "photos"),
+      pixel_m,
+    );
     this.#paintCameras(context);
     this.#paintFinds(context, pixel_m);
     this.#paintScale(context, pixel_m);
@@ -97,7 +101,10 @@ export class GroundMap extends Surface {
     if (!this.#ground.regions.length) return;
     this.#region = region < this.#ground.regions.length ? region : 0;
     const { bounds } = this.#ground.regions[this.#region];
-    const [left, top, right, bottom] = [...this.#local(...bounds.slice(0, 2)), ...this.#local(...bounds.slice(2))];
+    const [left, top, right, bottom] = [
+      ...this.#local(...bounds.slice(0, 2)),
+      ...this.#local(...bounds.slice(2)),
+    ];
     const margin = Math.max(right - left, bottom - top) * 0.06;
     this.frame([left - margin, top - 2.5 * margin, right + margin, bottom + margin]);
   }
@@ -150,12 +157,15 @@ export class GroundMap extends Surface {
     }
     for (const [name, lon, lat, area_m2] of this.#ground.gap_names) {
       const [x, y] = this.#onScreen({ lon, lat });
-      if (Math.sqrt(area_m2) / pixel_m > 30) write(context, name, x - 3 * name.length, y + 4, colour("warning"));
+      if (Math.sqrt(area_m2) / pixel_m > 30)
+        write(context, name, x - 3 * name.length, y + 4, colour("warning"));
     }
   }
 
   #paintCameras(context) {
-    const inSight = this.#photos.map((photo) => [photo, this.#onScreen(photo)]).filter(([, at]) => this.#isInSight(at));
+    const inSight = this.#photos
+      .map((photo) => [photo, this.#onScreen(photo)])
+      .filter(([, at]) => this.#isInSight(at));
     const areSparse = inSight.length * CAMERA_SPACING_PX ** 2 < (this.width * this.height) / 4;
     const faults = new Path2D();
     context.fillStyle = colour("text");
@@ -170,7 +180,9 @@ export class GroundMap extends Surface {
   }
 
   #paintFinds(context, pixel_m) {
-    const inSight = this.#finds.map((find) => [find, this.#onScreen(find)]).filter(([, at]) => this.#isInSight(at));
+    const inSight = this.#finds
+      .map((find) => [find, this.#onScreen(find)])
+      .filter(([, at]) => this.#isInSight(at));
     const isSelected = (find) => find.key === this.#selected?.key;
     const standsOut = (find) => inSight.length <= MOST_LABELS || isConfirmed(find) || isSelected(find);
     const circle = (at, radius) => {
@@ -196,7 +208,8 @@ export class GroundMap extends Surface {
     const named = inSight.filter(([find]) => standsOut(find)).sort((a, b) => urgency(b) - urgency(a));
     for (const [find, [x, y]] of named.slice(0, 3 * MOST_LABELS)) {
       let baseline = y - 6;
-      while (labelled.some(([at, line]) => Math.abs(at - x) < 28 && Math.abs(line - baseline) < 12)) baseline += 4;
+      while (labelled.some(([at, line]) => Math.abs(at - x) < 28 && Math.abs(line - baseline) < 12))
+        baseline += 4;
       labelled.push([x, baseline]);
       write(context, nameOf(find), x + 9, baseline, "#fff");
     }
@@ -207,7 +220,13 @@ export class GroundMap extends Surface {
     const decade = 10 ** Math.floor(Math.log10(most));
     const metres = decade * [5, 2, 1].find((step) => step * decade <= most);
     stroke(context, new Path2D(`M14 ${this.height - 15}h${metres / pixel_m}`), colour("text"), 2);
-    write(context, metres < 1000 ? `${metres} m` : `${metres / 1000} km`, 14, this.height - 23, colour("text"));
+    write(
+      context,
+      metres < 1000 ? `${metres} m` : `${metres / 1000} km`,
+      14,
+      this.height - 23,
+      colour("text"),
+    );
     write(context, "N ↑", this.width - 41, 20, colour("text"));
   }
 }
@@ -216,7 +235,11 @@ const worldMetres = (y) => EQUATOR_M / Math.cosh((0.5 - y) * 2 * Math.PI);
 
 // Lines and words have a dark rim, to show on any ground.
 function stroke(context, path, tint, width) {
-  for ([context.strokeStyle, context.lineWidth] of [["#0009", width + 2], [tint, width]]) context.stroke(path);
+  for ([context.strokeStyle, context.lineWidth] of [
+    ["#0009", width + 2],
+    [tint, width],
+  ])
+    context.stroke(path);
 }
 
 function write(context, text, x, y, tint) {
