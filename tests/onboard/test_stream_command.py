@@ -1,4 +1,5 @@
 import argparse
+import base64
 import re
 import shutil
 from pathlib import Path
@@ -18,6 +19,7 @@ from sar_detect.onboard.alerts import default_alert_score
 from sar_detect.sources.video import Video
 from tests.folders import clear_finds, read_records
 from tests.models import blob_model
+from tests.onboard.ground import Atak, serving
 from tests.video import wait_for
 
 needs_mediamtx = pytest.mark.skipif(not shutil.which("mediamtx"), reason="needs the RTSP server mediamtx")
@@ -86,6 +88,19 @@ def test_a_file_plays_as_if_live_and_a_dead_link_stalls_nothing(stream, clip, ud
     callsigns = set()
     while not {"<A&B> person 2 (NO POSITION)", "<A&B> NOT SEARCHING"} <= callsigns:
         callsigns.add(ElementTree.fromstring(udp_listener.recv(4096)).find("detail/contact").get("callsign"))
+
+
+def test_atak_gets_the_picture_of_a_whole_person_who_came_in_over_the_edge(stream, clip):
+    with serving(Atak) as atak:
+        search = stream(clip, "--alert-cot", f"tcp://127.0.0.1:{atak.port}")
+        assert search.wait() == 0
+    sent = {base64.b64decode(event.findtext("detail/image", "")) for event in atak.events}
+    assert len(search.alerts) == 2
+    for alert in search.alerts.values():
+        top, bottom = map(int, re.search(r"-(\d+)-\d+-(\d+)\.jpg", alert["picture"]).groups())
+        assert top > 0 and bottom < 240
+    assert any((search.folder / alert["picture"]).read_bytes() in sent for alert in search.alerts.values())
+    assert not list(search.folder.glob(".numbers*"))
 
 
 @needs_mediamtx
@@ -212,3 +227,7 @@ def test_a_wrong_config_file_is_explained(tmp_path, text, message):
 def test_the_shipped_config_file_is_valid():
     args = with_config(parse("--config", Path(__file__).parents[2] / "deploy" / "stream.toml"))
     assert args.alert_mavlink == args.telemetry
+    width_px = int(re.search(r"width=(\d+)", args.source)[1])  # of the IMX219's 3280, which span 62.2 degrees
+    assert np.tan(np.radians(args.fov / 2)) == pytest.approx(
+        np.tan(np.radians(31.1)) * width_px / 3280, rel=0.01
+    )
