@@ -34,7 +34,7 @@ def sort_finds(mission, pasted, labelled, min_score):
     for photo in labelled:
         known[photo.path.parts[-2:]] += [(None, box) for box in (*photo.xyxy, *photo.ignore_xyxy)]
     people, others = {}, []
-    for find in (find for find in mission.finds() if find.score >= min_score):
+    for find in (find for find in mission.finds() if find.score >= min_score or not find.is_weak):
         owners = [
             index
             for record, sighting in find.sightings

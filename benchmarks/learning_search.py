@@ -3,7 +3,8 @@
 python benchmarks/learning_search.py PHOTOS... --masks MASKS [--masks OTHERS] --out DIR
 
 Each whole photo gets one person from each folder of masks (see `sar-train masks`). A trial then keeps ten of
-them and leaves out the rest, so that one search serves any number of trials.
+them and leaves out the rest, so that one search serves any number of trials. The tags are dropped:
+with them, overlapping photos would show that nobody is where a person was pasted into only one.
 """
 
 import argparse
@@ -47,11 +48,10 @@ def main():
         name = f"{path.parent.name}/{path.name}"
         (card / name).parent.mkdir(parents=True, exist_ok=True)
         with Image.open(path) as image:
-            rgb, exif = np.array(image), image.getexif()
-        exif.pop(0x0112, None)  # the boxes are in the pixels as stored
+            rgb = np.array(image)
         for library, masks in libraries.items() if min(rgb.shape[:2]) >= LEAST_SIDE_PX else ():
             pasted.append({"photo": name, "masks": library, "box": paste_person(rng, rgb, masks)})
-        Image.fromarray(rgb).save(card / name, quality=95, exif=exif)
+        Image.fromarray(rgb).save(card / name, quality=95)
     (args.out / "pasted.json").write_text(json.dumps(pasted))
     with Detector(person_px=(20, 160)) as detector:  # a whole photo's default, also for tiles of one
         search_files(card, args.out / "results", detector)

@@ -27,7 +27,7 @@ class Card:
     def __init__(self, root):
         self.root, self.folder, self.count = root, root / "results", 0
 
-    def add(self, name, *people, status="searched", reason=None):
+    def add(self, name, *people, status="searched", reason=None, min_score=SETTINGS["min_score"]):
         """Each person is a score, a distance north in metres, and perhaps a number for their look."""
         boxes = [(60 + 120 * index, 200, 90 + 120 * index, 240) for index in range(len(people))]
         self.count += 1
@@ -36,7 +36,7 @@ class Card:
         record = PhotoRecord(source=name, status=status, reason=reason, path=str(path), id=file_id(path))
         record.width, record.height = 640, 480
         for box, (score, north_m, *look) in zip(boxes, people):
-            record.add_detections(Detections([box], [score]), SETTINGS["min_score"])
+            record.add_detections(Detections([box], [score]), min_score)
             (sighting,) = (each for each in record.sightings if each.box == box)
             sighting.lat, sighting.lon, sighting.error_m = 46.8 + north_m / 111_200, -92.0, 4.0
             if look:

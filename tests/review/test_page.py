@@ -79,6 +79,11 @@ def test_a_better_find_moves_no_card_and_goes_first_in_a_list_chosen_afresh(page
     expect(page.locator("#source")).to_have_text("#4 · late.jpg")
 
 
+def test_a_find_that_was_raised_from_a_weak_box_is_listed(page, mission):
+    mission.add("faint.jpg", (0.2, 500), min_score=0.1)
+    expect(card(page, 4)).to_be_visible()
+
+
 def test_observations_that_do_not_fit_on_the_card_are_not_rejected_unseen(page, mission):
     for number in range(8):
         last = mission.add(f"{number}.jpg", (0.7 - number / 100, 0))

@@ -5,7 +5,9 @@ import time
 import psutil
 import pytest
 
-from sar_detect import Mission
+from sar_detect import Detections, Mission
+from sar_detect.store.records import FrameRecord
+from tests.folders import write
 from tests.review.driving import card, command, until
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -76,6 +78,18 @@ def test_a_sighting_that_has_only_just_come_is_not_rejected(page, mission):
     mission.add("late.jpg", (0.7, 0))
     assert mission.verdicts(1) == {} and len(mission.actions[0].sightings) == 2
     expect(page.locator("#source")).to_have_text("#1 · late.jpg")
+
+
+def test_a_live_track_stays_selected_as_better_sightings_of_it_come(page, mission):
+    def seen(frame, score):
+        record = FrameRecord(source="feed", status="searched", id="live", frame=frame, time_s=frame)
+        record.add_detections(Detections([(10, 10, 40, 40)], [score]), 0.3)[0].track = 1
+        write(mission.folder, [record], min_score=0.3)
+
+    seen(0, 0.5)
+    card(page, 4).click()
+    seen(1, 0.8)
+    expect(page.locator("#source")).to_have_text("#4 · feed at 1.0 s")
 
 
 def test_a_double_click_or_a_held_enter_is_one_verdict(page, mission):

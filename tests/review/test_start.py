@@ -112,6 +112,15 @@ def test_an_earlier_search_is_opened_where_it_lies(client, library, mission):
     assert not client.get(f"/api/searches/{id_}").json["steps"]
 
 
+def test_an_elevation_model_is_added_while_the_search_runs(client, shared):
+    flight, dem = shared / "cases" / "takeoff", shared / "cases" / "takeoff" / "dem.tif"
+    id_ = client.post("/api/searches", json={"path": str(next(flight.glob("*.[jJ][pP][gG]")))}).json["id"]
+    client.post(f"/api/searches/{id_}/dem", json={"path": str(dem)})
+    state = until(lambda: not (now := client.get(f"/api/searches/{id_}").json)["is_running"] and now)
+    assert (state["problem"], state["is_unfinished"]) == (None, False)
+    assert Mission(state["folder"]).pictures[0].placement.dem[0][0] == str(dem.resolve())
+
+
 def test_a_colour_that_could_not_be_looked_for_is_told_of(client, mission):
     search = "/api/searches/" + client.post("/api/searches", json={"path": str(mission.folder)}).json["id"]
     (mission.root / "1.jpg").unlink()

@@ -22,6 +22,7 @@ DETECT_COMMANDS = {
     "export": "turn a checkpoint into an ONNX model",
     "calibrate": "make an int8 model from an ONNX model and photos",
     "build": "make TensorRT engines for this GPU",
+    "shortcut": "put the app on the desktop",
     "doctor": "check this machine's set-up",
 }
 TRAIN_COMMANDS = {

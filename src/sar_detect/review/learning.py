@@ -49,8 +49,11 @@ class Learner:
         self._facts = np.zeros(0, _FACTS)
         self._embeddings = np.zeros((0, 0), np.float32)
 
-    def take(self, finds: Sequence[Find], gone: Iterable[FindKey] = ()) -> None:
-        """Finds that are new or have changed, and the keys of those that are no more."""
+    def take(self, finds: Sequence[Find], gone: Iterable[FindKey] = (), min_score: float = 0) -> None:
+        """Finds that are new or have changed, and the keys of those that are no more.
+
+        One that is not weak passes the search's `min_score`, whatever its own score.
+        """
         emptied = np.array([self._rows[key] for key in gone if key in self._rows], int)
         for find in finds:
             if self._rows.setdefault(find.key, len(self._keys)) == len(self._keys):
@@ -62,7 +65,9 @@ class Learner:
         rows = np.array([self._rows[find.key] for find in finds], int)
         were_rejected = self._rejected(np.append(rows, emptied))
         self._facts[emptied] = 0
-        self._facts[rows] = np.array([_facts(find, bool(own)) for find, own in zip(finds, looks)], _FACTS)
+        self._facts[rows] = np.array(
+            [_facts(find, bool(own), min_score) for find, own in zip(finds, looks)], _FACTS
+        )
         counts = np.array([len(own) for own in looks], int)
         if counts.any():
             every = np.frombuffer(b"".join(data for own in looks for data in own), np.int8).reshape(-1, size)
@@ -127,14 +132,15 @@ class Learner:
             self._embeddings = np.pad(self._embeddings, ((0, more), (0, size - width)))
 
 
-def _facts(find: Find, is_known: bool) -> tuple:
+def _facts(find: Find, is_known: bool, min_score: float) -> tuple:
     evidence = min(max(find.evidence, 1 - _SUREST), _SUREST)
     logit = math.log(evidence / (1 - evidence)) - _TIER * (2 * find.is_weak + find.is_clue)
+    score = find.score if find.is_weak else max(find.score, min_score)
     if not any(each.review.opinions for each in find.members):  # nearly all, and this is much quicker
-        return logit, find.score, 0, True, is_known, 0, 0
+        return logit, score, 0, True, is_known, 0, 0
     is_waiting = not all(each.is_judged for each in find.members)
     label = 0 if find.is_disputed else _LABELS.get(find.verdict or "", 0)
-    return logit, find.score, label, is_waiting, is_known, 0, 0
+    return logit, score, label, is_waiting, is_known, 0, 0
 
 
 def _embedding(each: Observation) -> bytes | None:

@@ -66,7 +66,7 @@ class Listing:
                 finds[key] = mission.catalogue.finds.get(key)
         if start <= self._learnt < start + len(part):  # in step with the first page, which it barely delays
             gone = [key for key, find in finds.items() if not find]
-            self.learner.take([find for find in finds.values() if find], gone)
+            self.learner.take([find for find in finds.values() if find], gone, mission.runs.min_score)
             self._learnt = start + len(part)
         is_whole = start + len(part) == len(self._log)
         listed = [_find_for_page(find) for find in finds.values() if find]
@@ -157,7 +157,7 @@ def _find_for_page(find: Find) -> dict[str, Any]:
     place = find.shown[1]
     # There can be a hundred thousand, so what is seldom set is left out.
     seldom: dict[str, Any] = {"also": find.also, "is_weak": find.is_weak, "verdict": find.verdict}
-    seldom.update(on_terrain=place.on_terrain, no_position=place.no_position)
+    seldom.update(on_terrain=place.on_terrain, no_position=place.no_position, looks=find.looks)
     if (title := find.title) != "possible person":
         seldom.update(
             title=title.replace("possible person, ", ""), is_clue=find.is_clue, colours=find.colours

@@ -2,10 +2,10 @@
 
 import { isInTrouble } from "./alarm.js";
 import { toast } from "./dom.js";
-import { idsSeen, observationsOf, sightingWithId } from "./mission.js";
+import { idsShown, observationsOf, sightingWithId } from "./mission.js";
 import { standing } from "./outbox.js";
 import { viewer } from "./render.js";
-import { advance, deselectBox, lineUp, nextPhoto, select, selected, selectedPhoto, target } from "./selection.js";
+import { advance, deselectBox, hasJustCome, lineUp, nextPhoto, select, selected, selectedPhoto, target } from "./selection.js";
 import { offerLookAlikes } from "./sheet.js";
 import { findsIn, holderOf, state } from "./state.js";
 import { send, sendAndWait } from "./sync.js";
@@ -13,7 +13,7 @@ import { describeAction, nameOf, photoName } from "./words.js";
 
 export function judge(verdict) {
   const find = target()?.find;
-  const sightings = find && idsSeen(find);
+  const sightings = find && idsShown(find, hasJustCome);
   if (!sightings?.length) return;
   const wasWaiting = find.needsReview;
   send({ kind: "verdict", sightings, verdict, about: { number: find.number } });

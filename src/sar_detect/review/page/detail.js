@@ -24,7 +24,9 @@ export function showFind(sighting, onSelect) {
   $("#split").hidden = observationsOf(find).length < 2;
   $("#hand-off").hidden = !find.number || !["person", "clue"].includes(find.verdict);
   $("#hand-off").href = `export/sheet?find=${find.number}`;
-  $("#sightings-title").textContent = [count(find.seen, "sighting"), find.title].filter(Boolean).join(" · ");
+  const views = observationsOf(find).length;
+  const seen = find.looks > views ? `Seen in ${views} of ${find.looks} photos` : count(find.seen, "sighting");
+  $("#sightings-title").textContent = [seen, find.title].filter(Boolean).join(" · ");
   const place = [find.lat, find.lon, find.error_m, find.isUnsaved].join();
   const ids = [find.sightings.map(({ id }) => id), find.isUnsaved, state.outages].join();
   if (ids !== shown.ids) showSightings(find);

@@ -6,7 +6,6 @@ const FAULTS = { partial: "Not fully searched", failed: "NOT searched" };
 const MOST_HOPEFUL_FIRST = ["person", "clue", "unsure", "unreviewed", "not"];
 const MOST_SHOWN = 9;
 const MOST_INSERTED = 50;
-const REACTION_MS = 250;
 const NO_OPINIONS = [];
 
 // The rest of the server's latest answer is copied here too. `version` counts the changes.
@@ -39,8 +38,6 @@ function takeAnswer(changes) {
   if (changes.afresh) for (const known of [finds, photos, sightings, namesakes]) known.clear();
   const newPhotos = changes.photos.map(takePhoto).filter(Boolean);
   for (const key of changes.gone_photos) Object.assign(photos.get(key) ?? {}, { isGone: photos.delete(key) });
-  for (const find of changes.finds.filter(({ key }) => finds.has(key)))
-    for (const each of find.sightings) each.arrived = sightings.has(each.id) ? sightings.get(each.id).arrived : performance.now();
   for (const key of [...changes.gone_finds, ...changes.finds.map(({ key }) => key)]) dropFind(key);
   changes.finds.forEach(addFind);
   Object.assign(mission, changes, {
@@ -159,11 +156,10 @@ export function observationsShown(find) {
   return (every.length > MOST_SHOWN && waiting.length ? waiting : every).slice(0, MOST_SHOWN);
 }
 
-// What a verdict covers: not an observation that joined after the reviewer's finger had begun to move.
-export function idsSeen(find) {
-  const hasJustCome = ({ arrived }) => performance.now() - arrived < REACTION_MS;
+// What a verdict covers, but for observations whose sightings all pass `isUnseen`.
+export function idsShown(find, isUnseen = () => false) {
   const shown = find.needsReview ? observationsShown(find) : observationsOf(find);
-  return shown.filter((each) => !each.every(hasJustCome)).flatMap((each) => each.map(({ id }) => id));
+  return shown.filter((each) => !each.every(isUnseen)).flatMap((each) => each.map(({ id }) => id));
 }
 
 const isWaiting = (sightings) => sightings.some(({ judged }) => !judged);

@@ -1,12 +1,12 @@
 // Where the reviewer is. Only their own acts move it: news from the server and drawing the page never do.
 
 import { Lineup } from "./lineup.js";
-import { findNow, firstToSee, mission, photoWithKey, sightingWithId } from "./mission.js";
+import { findNow, findWithKey, firstToSee, mission, photoWithKey, sightingWithId } from "./mission.js";
 import { findsInOrder, handKey, holderOf, passesThreshold, photosIn, state } from "./state.js";
 import { thisTab } from "./storage.js";
 
 const MOST_WANTED = 12;
-const SETTLING_MS = 300;
+const REACTION_MS = 250;
 const CHOICES = ["view", "threshold", "hasOwnThreshold", "findFilter", "photoFilter"];
 
 export const findLineup = new Lineup(findNow);
@@ -19,6 +19,7 @@ const ids = { sighting: undefined, photo: undefined, box: undefined };
 let isOwedFind = true; // they have asked for the next find, and it has not been dealt yet
 let settledAt = 0;
 let lastIndex = -1; // of the selected find
+const arrivals = new Map(); // when sightings joined the selected find, by their ids
 const dealtAway = new Set(); // passed over because someone else held them
 
 export const selectedPhoto = () => photoWithKey(ids.photo);
@@ -101,7 +102,7 @@ export function deal({ isLate = false } = {}) {
   if (next) {
     notePassed(findLineup, isFirst ? -1 : lastIndex, next);
     select(firstToSee(next));
-    if (isLate && !(isFirst && team.isNew)) settledAt = performance.now() + SETTLING_MS;
+    if (isLate && !(isFirst && team.isNew)) settledAt = performance.now() + REACTION_MS;
   } else if (!free.length && !mission.more) {
     select(selectedInFinds() ?? firstToSee(findLineup.items[0]));
   }
@@ -155,7 +156,16 @@ export function recall() {
   return Boolean(place);
 }
 
-// Only a repair of its photo, or the undoing of a mark, takes a sighting away.
-export function dropIfGone() {
-  if (ids.sighting && !selectedInFinds() && !mission.more) [ids.sighting, isOwedFind] = [undefined, false];
+// After news. `before` is the find that was selected, and `wasAsked` says that the reviewer regrouped it.
+export function keepSelection(before, wasAsked) {
+  if (ids.sighting && !selectedInFinds() && !mission.more) {
+    // A track lists other sightings as it goes on. Else its photo was repaired, or its mark undone.
+    ids.sighting = firstToSee(findWithKey(before?.key))?.id;
+  }
+  if (!before || wasAsked) return;
+  const known = new Set(before.sightings.map(({ id }) => id));
+  for (const { id } of selectedInFinds()?.find.sightings ?? []) if (!known.has(id)) arrivals.set(id, performance.now());
 }
+
+// It came after the reviewer's finger had begun to move.
+export const hasJustCome = ({ id }) => performance.now() - arrivals.get(id) < REACTION_MS;

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { picturesOf } from "./cards.js";
 import { $, count, element, toast } from "./dom.js";
 import { onSingleClick } from "./keys.js";
-import { findWithKey, idsSeen, sightingWithId } from "./mission.js";
+import { findWithKey, idsShown, sightingWithId } from "./mission.js";
 import { advance, lineUp, selected } from "./selection.js";
 import { holderOf, state } from "./state.js";
 import { allSaved, send } from "./sync.js";
@@ -71,7 +71,7 @@ function tileOf(find) {
   };
   const tile = element("button", { "aria-pressed": true, onclick }, picturesOf(find), element("span", {}, nameOf(find)));
   tile.addEventListener("load", showCount, true);
-  return Object.assign(tile, { ids: idsSeen(find) });
+  return Object.assign(tile, { ids: idsShown(find) });
 }
 
 function showCount() {
@@ -81,7 +81,7 @@ function showCount() {
 }
 
 onSingleClick($("#sheet-reject"), () => {
-  const finds = chosen().map(({ ids }) => ids).filter((ids) => ids.length);
+  const finds = chosen().map(({ ids }) => ids);
   $("#sheet").close();
   inTurn(() => {
     const wasWaiting = selected()?.find.needsReview;

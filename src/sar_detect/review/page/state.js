@@ -26,9 +26,11 @@ function listed(name, make) {
   return lists.get(name) ?? lists.set(name, make()).get(name);
 }
 
-// No threshold hides a find that a reviewer has kept.
+// No threshold hides a find that a reviewer has kept. Other views or a colour can make a find of a weak box.
 export const passesThreshold = (find) =>
-  find.score >= state.threshold || !["unreviewed", "not"].includes(find.verdict);
+  find.score >= state.threshold ||
+  (!find.is_weak && mission.min_score >= state.threshold) ||
+  (find.verdict !== "unreviewed" && find.verdict !== "not");
 
 // In the search's own order.
 const findsByFilter = () =>

@@ -5,7 +5,7 @@ import * as api from "./api.js";
 import { mission, takeAnswers } from "./mission.js";
 import * as outbox from "./outbox.js";
 import { render, revealSelection } from "./render.js";
-import { deal, dropIfGone, isDealing, recall, wanted } from "./selection.js";
+import { deal, isDealing, keepSelection, recall, selectedInFinds, wanted } from "./selection.js";
 import { state } from "./state.js";
 import { device, settleName } from "./team.js";
 import { describeAction } from "./words.js";
@@ -97,12 +97,13 @@ async function fetchNews() {
   if (isFirst) outbox.open(answer.id);
   const answers = parts.splice(0);
   const settled = answer.more ? [] : closed;
+  const before = selectedInFinds()?.find;
   outbox.forget(settled);
   takeAnswers(answers);
   if (isFirst) begin();
   if (!state.hasOwnThreshold) state.threshold = mission.min_score; // a search that is starting has none yet
   if (!mission.is_guest) state.me = mission.host;
-  if (!isFirst) dropIfGone();
+  if (!isFirst) keepSelection(before, closed.some(({ onSettled }) => onSettled));
   render();
   if (!hasLoaded) revealSelection();
   hasLoaded ||= !answer.more;
