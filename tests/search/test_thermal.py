@@ -15,7 +15,7 @@ from sar_detect.store.folder import RECORDS_FILE, RUNS_FILE
 from sar_detect.store.identity import content_id, note_input
 from sar_detect.store.journal import append_to_journal
 from sar_detect.store.records import FileRecord, PhotoRecord, Run, Sighting
-from tests.folders import read_records
+from tests.folders import read_records, write
 from tests.video import ground_with, write_flight
 
 WIDE, NARROW = Lens.from_fov(84), Lens.from_fov(45)
@@ -144,6 +144,18 @@ def test_the_lenses_say_which_sightings_agree_and_two_faint_ones_make_a_find():
     assert [each.twin for each in thermal.detections] == [None, colour.detections[1].id]
     assert thermal.detections[1].score == colour.detections[1].score == 0.25
     assert thermal.weak == colour.weak == [] and (thermal.twins, colour.twins) == (["c"], ["t"])
+
+
+def test_two_people_in_one_photo_stay_two_finds_though_a_thermal_one_shows_them_as_one(tmp_path):
+    thermal = photo("t", "thermal", detections=[at(320, 256, 0.9)])
+    colour = photo("c", "colour", detections=[at(320, 256, 0.9), at(330, 256, 0.8)])
+    for sighting in thermal.detections + colour.detections:
+        sighting.lat, sighting.lon, sighting.error_m = 46.0, 9.0, 5.0
+    pair(colour, thermal, 0.25)
+    mission = write(tmp_path, [thermal, colour])
+    for _ in range(2):
+        assert [find.sensors for find in mission.finds()] == [["colour", "thermal"], ["colour"]]
+        mission.catalogue.regroup()
 
 
 def test_a_place_maps_into_its_twin_unless_that_does_not_show_it():
