@@ -36,7 +36,7 @@ from sar_detect.sources.tags import read_tags
 from sar_detect.store.records import PhotoRecord, Sighting
 
 FLIGHTS = ("caliterra", "lewis", "garfield_msp", "seneca")
-GROUP, GROUP_REACH_M = Plane(46.842473, -91.993870), 1.5
+GROUP, GROUP_REACH_M = Plane(46.842473, -91.993870), 2.5
 # Each keeps the length of what it replaces, so the file stays whole.
 BRIGHTON_EDITS = {
     "as it is": (rb"^$", lambda found: b""),
@@ -46,7 +46,7 @@ BRIGHTON_EDITS = {
     ),
     "heights of 125 m": (rb'(RelativeAltitude=")([^"]+)', lambda f: f[1] + b"125.".ljust(len(f[2]), b"0")),
 }
-SAME_BOX_IOU = 0.15
+SAME_BOX_IOU = 0.05  # low, since a box may hold a person with their shadow
 spent_s: Counter[str] = Counter()
 
 

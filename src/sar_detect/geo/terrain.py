@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-import warnings
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
@@ -72,16 +73,20 @@ class Terrain:
 
     def __init__(self, path: Path, datum: Datum | None = None) -> None:
         self.path = path
-        with self._open() as file:
-            if not file.crs or file.transform.is_identity or file.transform.is_degenerate:
-                raise UsageError(f"{path} does not say where on Earth it is; export it as a GeoTIFF")
-            if file.count > 2 or file.dtypes[0] == "uint8":
-                raise UsageError(f"{path} is a picture, not an elevation model with one band of heights")
-            crs = pyproj.CRS(file.crs.to_wkt(version="WKT2_2019"))
-            self._size = file.width, file.height
-            to_map = np.reshape(file.transform, (3, 3))
-            unit_m = _height_unit_m(crs, file.units[0])
-            self._scale_m, self._offset_m = file.scales[0] * unit_m, file.offsets[0] * unit_m
+        if not path.is_file():  # GDAL would take the name for an address, and fetch it
+            raise UsageError(f"{path}: no such elevation model")
+        self._reader = _reader()
+        try:
+            header = self._reader.read_header(path)
+        except OSError:
+            raise UsageError(f"{path} is not a GeoTIFF file") from None
+        crs, to_map, self._size = header.crs, header.to_map, header.size_wh
+        if crs is None or to_map is None or not abs(np.linalg.det(to_map)) > 0:
+            raise UsageError(f"{path} does not say where on Earth it is; export it as a GeoTIFF")
+        if header.bands > 2 or header.dtype == "uint8":
+            raise UsageError(f"{path} is a picture, not an elevation model with one band of heights")
+        unit_m = _height_unit_m(crs, header.unit)
+        self._scale_m, self._offset_m = np.float32(header.scale * unit_m), np.float32(header.offset * unit_m)
         try:
             self._from_lonlat = pyproj.Transformer.from_crs("EPSG:4326", crs, always_xy=True)
         except pyproj.exceptions.ProjError:
@@ -128,33 +133,21 @@ class Terrain:
         stride = self._stride
         width = min(3 * _BLOCK_CELLS, self._size[0] // stride - column)
         height = min(3 * _BLOCK_CELLS, self._size[1] // stride - row)
-        window = (row * stride, (row + height) * stride), (column * stride, (column + width) * stride)
-        with self._open() as file:
-            try:
-                cells = file.read(1, window=window, out_shape=(height, width), masked=True)
-            except OSError as error:
-                raise SarError(f"{self.path} is damaged ({error.__cause__ or error})") from None
-        grid_m = cells.astype(np.float32).filled(np.nan) * np.float32(self._scale_m) + np.float32(
-            self._offset_m
+        columns, rows = (
+            range(start * stride + stride // 2, (start + count) * stride, stride)
+            for start, count in ((column, width), (row, height))
         )
+        try:
+            grid_m = self._reader.read_cells(self.path, columns, rows) * self._scale_m + self._offset_m
+        except OSError as error:
+            raise SarError(f"{self.path} is damaged or gone ({error.__cause__ or error})") from None
         grid_m[(grid_m < _REAL_HEIGHTS_M[0]) | (grid_m > _REAL_HEIGHTS_M[1])] = np.nan
         return grid_m
 
-    def _open(self) -> Any:
-        try:
-            import rasterio
-        except ImportError:
-            raise UsageError(
-                "elevation models need rasterio, which has no wheel for this Python; use Python 3.10 or later"
-            ) from None
-        if not self.path.is_file():  # GDAL would take the name for an address, and fetch it
-            raise UsageError(f"{self.path}: no such elevation model")
-        try:
-            with warnings.catch_warnings(), rasterio.Env(GTIFF_REPORT_COMPD_CS=True):
-                warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-                return rasterio.open(self.path.resolve(), driver="GTiff")
-        except OSError:
-            raise UsageError(f"{self.path} is not a GeoTIFF file") from None
+
+def _reader() -> Any:
+    """GDAL knows more compressions and projections, but has no wheel for a Jetson's Python 3.8."""
+    return import_module("sar_detect.geo.rasters" if find_spec("rasterio") else "sar_detect.geo.tiff")
 
 
 def _datum_of(crs: pyproj.CRS, cell_m: float) -> Datum:

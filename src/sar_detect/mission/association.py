@@ -18,6 +18,7 @@ from sar_detect.store.records import Sighting
 GATE = 6.0  # chi-squared; it passes 95% of true pairs
 WEAK_GATE = 3.0  # weak candidates are many, so they must fit better
 _FARTHEST_M = 30.0
+_SAME_SPOT_M, _SAME_SPOT_SHARE = 0.4, 0.9
 _COMPARED = 3  # of a find's sightings, for their look
 _MOVEMENT_SIGMA_M = 1.0
 _CLEAR_SCORE = 0.7  # two clear detections go together before either is paired with a doubtful one
@@ -68,9 +69,10 @@ class Anchors:
         for row, column in np.argwhere(distances < self._gate + MOST_ALIKE).tolist():
             index, key, own, anchor = placed[row], near[column], rows[row], anchors[column]
             if may_join(index, key):
-                misfit = distances[row, column] + unlikeness(
-                    sightings[index], self._anchors[key][0], own[2] + anchor[2]
-                )
+                unlike = unlikeness(sightings[index], self._anchors[key][0], own[2] + anchor[2])
+                if unlike < np.inf and _is_same_spot(own, anchor):  # two things have no room there
+                    unlike = min(unlike, _SAME_SPOT_SHARE * self._gate)
+                misfit = distances[row, column] + unlike
                 worths[row, column] = max(self._gate - misfit, 0) * min(own[5], anchor[5])
         for row, column in best_pairs(worths).items():
             matches[placed[row]] = near[column]
@@ -150,6 +152,14 @@ def best_pairs(worths: np.ndarray) -> dict[int, int]:
 
 def _cells_of(rows: np.ndarray) -> list[tuple[int, int]]:
     return [(x, y) for x, y in (rows[:, :2] // _FARTHEST_M).astype(int).tolist()]
+
+
+def _is_same_spot(a: np.ndarray, b: np.ndarray) -> bool:
+    """Only measured pictures place things that closely."""
+    scatter = a[2] + b[2] - _MOVEMENT_SIGMA_M**2
+    if scatter > _SAME_SPOT_M**2:
+        return False
+    return bool(_distances(np.array([*a[:2], _SAME_SPOT_M**2, *a[3:]]), b * [1, 1, 0, 1, 1, 1]) < 1)
 
 
 def _doubt(row: np.ndarray) -> float:

@@ -6,15 +6,13 @@ import math
 from typing import Sequence
 
 NOTHING_SEEN = 0.04  # the score of a clear view with no box at the spot
-_NEUTRAL = 0.1  # another view's score that speaks neither for nor against
+_NEUTRAL = 0.07  # another view's score that speaks neither for nor against
 _VIEW_LOGITS = (-1.5, 3.0)  # what one other view may say
 # And all of them: a rock looks like a person from every side, while people move and trees hide them.
 _ALL_LOGITS = (-2.0, 3.0)
-_PERSON_M = (
-    0.22,
-    1.9,
-)  # the square root of a box's area, from a child seen from above to someone lying askew
-_SIZE_SIGMA, _LEAST_SIZE_ODDS = 0.25, 0.01
+# The square root of a box's area, from a child seen from above to someone who lies askew.
+_PERSON_M = (0.36, 1.7)
+_SIZE_SIGMA, _LEAST_SIZE_ODDS = 0.25, 0.005
 
 
 def weighed(score: float, others: Sequence[float]) -> float:
@@ -28,7 +26,8 @@ def sized(evidence: float, size_m: float | None) -> float:
     if not size_m or _PERSON_M[0] <= size_m <= _PERSON_M[1]:
         return evidence
     sigmas = math.log(size_m / _clipped(size_m, _PERSON_M)) / _SIZE_SIGMA
-    return _with_odds(min(evidence, 0.95), max(math.exp(-(sigmas**2) / 2), _LEAST_SIZE_ODDS))
+    gain = max(math.exp(-(sigmas**2) / 2), _LEAST_SIZE_ODDS)
+    return _with_odds(evidence * (0.95 + 0.05 * gain), gain)  # so that even a certainty can sink
 
 
 def raised(evidence: float, match: float) -> float:

@@ -235,9 +235,13 @@ class Find:
 
 
 def _together(members: list[Observation]) -> float:
-    """Those that had a second look already hold each other's evidence."""
-    looked = [each.evidence for each in members if each.seen[0][1].looks]
-    return combined([each.evidence for each in members if not each.seen[0][1].looks] + sorted(looked)[-1:])
+    """The boxes of one picture count once. So do all that had a second look: each holds the others' word."""
+    best: dict[str | None, float] = {}
+    for each in members:
+        record, sighting = each.seen[0]
+        view = None if sighting.looks else record.key
+        best[view] = max(best.get(view, 0), each.evidence)
+    return combined(list(best.values()))
 
 
 def _prominence(each: Observation) -> tuple:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from sar_detect.boxes import centres, sizes_px
 from sar_detect.errors import SarError, UsageError
 from sar_detect.geo.camera import Datum, Lens, Pose
-from sar_detect.geo.ground import LEAST_HEIGHT_M, ground_under, measured_ground
+from sar_detect.geo.ground import LEAST_HEIGHT_M, Ground, ground_under, measured_ground
 from sar_detect.geo.measurement import Measurement
 from sar_detect.geo.projection import PERSON_M, SMALLEST_PERSON_PX, Position, Projection
 from sar_detect.geo.terrain import Terrain, relief_around
@@ -124,11 +124,15 @@ class Locator:
     ) -> tuple[float, float] | None:
         """The sizes of person to search for besides the default ones. None if the pose does not tell.
 
-        `like` is the measurement of this picture, or of one shortly before it.
+        `like` is the measurement of a picture shortly before, which tells how far off the tags' height is.
         """
-        if like and not self.placement.trust_tags:
+        tagged = self.projection(tags.pose, tags.lens, size_wh)
+        if like is None or self.placement.trust_tags or tagged.is_on_terrain:
+            return tagged.person_px()
+        if tagged.pose.pitch_deg is None or tags.pose.height_m is None or like.pose.height_m is None:
             return Projection(like.pose, like.lens, size_wh, measured_ground(like), like.scatter).person_px()
-        return self.projection(tags.pose, tags.lens, size_wh).person_px()
+        ground = Ground(max(like.height_m + tags.pose.height_m - like.pose.height_m, LEAST_HEIGHT_M))
+        return Projection(tagged.pose, like.lens, size_wh, ground, like.scatter).person_px()
 
     def locate(self, record: PictureRecord, tags: Tags | None = None) -> float:
         """Place a record, for the first time or anew. Without `tags`, those that it stores are used.

@@ -175,11 +175,10 @@ def _describe(find: Find) -> str:
     when = f" at {record.time_s:.1f} s" if isinstance(record, FrameRecord) else ""
     when = f" {record.part}" if isinstance(record, WindowRecord) else when
     again = f", seen {len(find.sightings)} times" if len(find.sightings) > 1 else ""
-    again = (
-        f", seen in {len(find.members)} of {find.looks} photos" if find.looks > len(find.members) else again
-    )
+    if find.looks:
+        seen_in = len({each.seen[0][0].key for each in find.members})
+        again = f", seen in {seen_in} of {max(find.looks, seen_in)} views"
     verdict = f": {find.verdict}" if find.verdict else ""
     grounds = find.title.partition(", ")[2] if find.title.startswith("possible") else find.title
     grounds = grounds and f" ({grounds})"
-    score = find.evidence if find.looks else find.score
-    return f"  #{find.number:<3} {score:.2f}  {where}  {record.source}{when}{again}{grounds}{verdict}"
+    return f"  #{find.number:<3} {find.score:.2f}  {where}  {record.source}{when}{again}{grounds}{verdict}"

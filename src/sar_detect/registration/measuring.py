@@ -67,9 +67,8 @@ def _adjusted(views: Mapping[int, View], ties: Ties, rounds: int) -> Iterator[tu
                 adjusted = adjust(block, estimate, is_suspect)
         except (np.linalg.LinAlgError, cv2.error):
             continue
-        is_false = (
-            adjusted.is_false | (~is_confirmed & _defies_fixes(adjusted)) | _is_bridge(block, is_suspect)
-        )
+        is_false = adjusted.is_false | (~is_confirmed & _defies_fixes(adjusted))
+        is_false |= _is_bridge(block, is_suspect, is_false)
         is_cut_off = ~np.isin(np.arange(block.count), block.pairs[~is_false])
         # Views that only false ties held cannot have bent a far larger block, so they are just left out.
         is_harmless = is_cut_off[block.pairs[is_false]].any(axis=1).all() and is_cut_off.mean() < _FEW
@@ -81,10 +80,14 @@ def _adjusted(views: Mapping[int, View], ties: Ties, rounds: int) -> Iterator[tu
             yield members, adjusted
 
 
-def _is_bridge(block: Block, is_suspect: np.ndarray) -> np.ndarray:
-    """The suspect ties between views that no sound ones join. Nothing could have cleared those."""
-    parts = _parts(block.pairs[~is_suspect], block.count)
-    return is_suspect & (parts[block.pairs[:, 0]] != parts[block.pairs[:, 1]])
+def _is_bridge(block: Block, is_suspect: np.ndarray, is_false: np.ndarray) -> np.ndarray:
+    """The suspect ties that alone join two sets of views. Nothing could have cleared those."""
+    parts = _parts(block.pairs[~is_suspect & ~is_false], block.count)
+    ends = parts[block.pairs]
+    crossing, is_bridge = np.flatnonzero((ends[:, 0] != ends[:, 1]) & ~is_false), np.zeros(len(ends), bool)
+    for tie in crossing:
+        is_bridge[tie] = np.ptp(_parts(ends[crossing[crossing != tie]], parts.max() + 1)[ends[tie]]) > 0
+    return is_bridge
 
 
 def _parts(pairs: np.ndarray, count: int) -> np.ndarray:

@@ -66,8 +66,13 @@ class Pipeline:
                 capture.sensor == "both" and may_be_thermal_size(rgb)
             )
             record.sensor = "thermal" if is_thermal else "colour"
-            like = (capture.earlier and capture.earlier.measured) or capture.likes.get(capture.tags.lens)
-            capture.extra_person_px = (sizer or self._locator).extra_person_px(capture.tags, size_wh, like)
+            if capture.earlier and capture.earlier.measured and sizer and not sizer.placement.trust_tags:
+                capture.extra_person_px = sizer.projection_of(capture.earlier).person_px()
+            else:
+                like = capture.likes.get(capture.tags.lens)
+                capture.extra_person_px = (sizer or self._locator).extra_person_px(
+                    capture.tags, size_wh, like
+                )
             capture.rgb = rgb
         elif capture.earlier:
             colours = tuple(name for name in colours if name not in capture.earlier.colours)

@@ -16,7 +16,7 @@ from sar_detect.store.records import PictureRecord
 
 # While the run goes on, the latest pictures are measured after so many: at first, then if their tags fall
 # short, and otherwise. The last few are left to the end, when everything is measured together.
-_FIRST, _OFTEN, _SELDOM, _LAST = 16, 48, 240, 12
+_FIRST, _OFTEN, _SELDOM, _LAST = 12, 48, 120, 12
 _REGROUP_GROWTH = 1.3  # regrouping takes the whole mission, so it is done ever more seldom
 
 
@@ -27,7 +27,7 @@ class Registrar:
         self._survey = Survey(writer.folder / SURVEY_FILE)
         self._latest: list[str] = []
         self._due, self._regrouped = _FIRST, 0
-        # By lens, a recent measurement of pictures whose tags do not give the sizes to search.
+        # By lens, the latest measurement, for the sizes to search.
         self.likes: dict[Lens | None, Measurement] = {}
 
     def __contains__(self, key: str) -> bool:
@@ -62,14 +62,11 @@ class Registrar:
             return
         records = self._mission.records
         latest = [record for key in self._latest if isinstance(record := records.get(key), PictureRecord)]
-        lacking = {record.key for record in latest if not record.ground}
+        are_placed = all(record.ground for record in latest)
         self.measure(self._latest)
-        self._latest, self._due, self.likes = [], _OFTEN if lacking else _SELDOM, {}
-        for record in latest:
-            if record.measured and record.measured.overruled:
-                self._due = _OFTEN
-            if record.measured and (record.key in lacking or "height" in record.measured.overruled):
-                self.likes[record.lens] = record.measured
+        measured = [(record.lens, record.measured) for record in latest if record.measured]
+        are_right = are_placed and not any(each.overruled for _, each in measured)
+        self._latest, self._due, self.likes = [], _SELDOM if are_right else _OFTEN, dict(measured)
         if len(records) >= _REGROUP_GROWTH * self._regrouped:
             self._regrouped = len(records)
             self._mission.catalogue.regroup()

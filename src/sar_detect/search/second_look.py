@@ -24,6 +24,7 @@ from sar_detect.mission.evidence import NOTHING_SEEN, weighed
 from sar_detect.mission.finds import Observation
 from sar_detect.mission.locating import projection_of
 from sar_detect.mission.mission import Mission
+from sar_detect.mission.repeats import parts_of
 from sar_detect.runtime.workers import WORKERS, map_ahead
 from sar_detect.search.placing import rewrite
 from sar_detect.store.folder import Writer
@@ -40,6 +41,7 @@ _REACH_SIZES = 1.5  # from the spot, for a box that the second look finds
 @dataclass(eq=False)
 class _Thing:
     members: list[Observation]  # the best first
+    ids: list[str]  # of their sightings, and of those that are parts of them
     # The photos that show its spot clearly, with no box: where it would be, and what a second look scored.
     spots: dict[str, np.ndarray] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
@@ -82,18 +84,22 @@ def look_again(
 
 
 def _things(mission: Mission, photos: Sequence[PhotoRecord]) -> Iterator[_Thing]:
-    every = []
+    every, parts = [], defaultdict(list)
     for record in photos:
         whole = mission.whole(record)
         people, weak = (
             [each for each in sightings if each.finder in ("person", "thermal") and each.lat is not None]
             for sightings in (whole.detections, whole.weak)
         )
-        every += [Observation((record, sighting)) for sighting in people + weak[:_MOST_WEAK]]
+        wholes = parts_of(people + weak[:_MOST_WEAK])
+        every += [Observation((record, each)) for each in people + weak[:_MOST_WEAK] if each.id not in wholes]
+        for part, its_whole in wholes.items():
+            parts[its_whole.id].append(part)
     for members in group(every, []):
         members.sort(key=lambda each: -each.score)
         if members[0].score >= _PLAUSIBLE:
-            yield _Thing(members)
+            ids = [each.seen[0][1].id for each in members]
+            yield _Thing(members, ids + [part for id_ in ids for part in parts.get(id_, ())])
 
 
 def _find_spots(things: Sequence[_Thing], photos: Sequence[PhotoRecord]) -> None:
@@ -158,8 +164,7 @@ def _store(
     promoted = set()
     for thing in things:
         evidence, looks = thing.evidence, len(thing.others)
-        for each in thing.members if looks else ():
-            weights[each.seen[0][1].id] = evidence, looks
+        weights.update(dict.fromkeys(thing.ids if looks else (), (evidence, looks)))
         if evidence >= min_score and not any(each.seen[0][1].find for each in thing.members):
             promoted.add(thing.best.id)
     for key in dict.fromkeys([*sorted(changed), *(key for thing in things for key in thing.keys)]):
