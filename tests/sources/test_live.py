@@ -1,6 +1,7 @@
 import os
 import shutil
 import socket
+import subprocess
 import time
 from contextlib import ExitStack
 from queue import SimpleQueue
@@ -10,10 +11,11 @@ import pytest
 
 from benchmarks.stream_rig import Aircraft, RtspServer, free_port
 from sar_detect.errors import UsageError
-from sar_detect.sources import capture
-from sar_detect.sources.capture import redact
+from sar_detect.sources import gstreamer
+from sar_detect.sources.capture import Source, redact
 from sar_detect.sources.frames import Decoder
 from sar_detect.sources.live import Camera
+from tests.sources.streams import next_frame, write_coded
 from tests.video import damage, wait_for, write_flight
 
 needs_gstreamer = pytest.mark.skipif(not shutil.which("gst-launch-1.0"), reason="needs GStreamer")
@@ -24,8 +26,15 @@ def clip(tmp_path_factory):
     return write_flight(tmp_path_factory.mktemp("clip") / "clip.mp4", length=240 + 29 * 8)
 
 
-def next_frame(camera, size_wh=(320, 240)):
-    return wait_for(lambda: (arrival := camera.take(1)) and arrival.frame.size_wh == size_wh and arrival)
+@pytest.fixture
+def launched(monkeypatch):
+    processes, popen = [], subprocess.Popen
+    monkeypatch.setattr(
+        subprocess,
+        "Popen",
+        lambda *args, **options: processes.append(popen(*args, **options)) or processes[-1],
+    )
+    return processes
 
 
 @pytest.mark.parametrize(("scheme", "form"), [("udp", "mpegts"), ("rtp", "rtp")])
@@ -114,8 +123,8 @@ def test_a_failing_pipeline_says_why_without_its_password():
 
 @needs_gstreamer
 def test_a_jetson_pipeline_that_cannot_run_gives_way_to_the_cpu(clip, monkeypatch, caplog):
-    monkeypatch.setattr(capture, "_has_jetson_decoder", lambda: True)
-    monkeypatch.setattr(capture, "_JETSON_DOWNLOAD", "nosuchelement")
+    monkeypatch.setattr(gstreamer, "has_jetson_decoder", lambda: True)
+    monkeypatch.setattr(gstreamer, "_DOWNLOAD", "nosuchelement")
     url = f"udp://127.0.0.1:{free_port(socket.SOCK_DGRAM)}"
     with Camera(url) as camera, Aircraft(clip, url, "mpegts"):
         next_frame(camera)
@@ -123,19 +132,59 @@ def test_a_jetson_pipeline_that_cannot_run_gives_way_to_the_cpu(clip, monkeypatc
 
 
 @needs_gstreamer
-@pytest.mark.parametrize(("scheme", "form"), [("udp", "mpegts"), ("rtp", "rtp"), ("rtsp", "rtsp")])
-def test_the_jetson_pipelines_run_with_software_in_nvidias_place(clip, tmp_path, monkeypatch, scheme, form):
-    monkeypatch.setattr(capture, "_has_jetson_decoder", lambda: True)
-    monkeypatch.setattr(capture, "_JETSON_DOWNLOAD", "videoconvert")
+@pytest.mark.parametrize(
+    ("scheme", "form", "codec"), [("udp", "mpegts", "h264"), ("rtp", "rtp", "h265"), ("rtsp", "rtsp", "h264")]
+)
+def test_the_jetson_pipelines_run_with_software_in_nvidias_place(
+    tmp_path, monkeypatch, launched, scheme, form, codec
+):
+    monkeypatch.setattr(gstreamer, "has_jetson_decoder", lambda: True)
+    for name, software in (
+        ("_DOWNLOAD", "videoconvert"),
+        ("_DECODER", f"avdec_{codec}"),
+        ("_AT_ONCE", "qos=0"),
+    ):
+        monkeypatch.setattr(gstreamer, name, software)
     url = f"{scheme}://127.0.0.1:{free_port(socket.SOCK_DGRAM)}"
     with ExitStack() as stack:
         if scheme == "rtsp":
             if not shutil.which("mediamtx"):
                 pytest.skip("needs the RTSP server mediamtx")
             url = stack.enter_context(RtspServer(tmp_path)).url
-        stack.enter_context(Aircraft(clip, url, form))
+        stack.enter_context(Aircraft(write_coded(tmp_path / "clip.mp4", codec), url, form))
         next_frame(stack.enter_context(Camera(url)))
-    assert url not in capture._refused_by_hardware
+        assert "qos=0" in launched[-1].args and launched[-1].poll() is None
+
+
+@pytest.mark.parametrize(("b_frames", "is_told"), [(0, True), (2, False)])
+def test_a_jetsons_decoder_holds_pictures_back_only_to_reorder_them(tmp_path, monkeypatch, b_frames, is_told):
+    pipelines = []
+    monkeypatch.setattr(gstreamer, "has_jetson_decoder", lambda: True)
+    monkeypatch.setattr(gstreamer, "open_pipeline", lambda pipeline, _: pipelines.append(pipeline))
+    url = f"rtp://127.0.0.1:{free_port(socket.SOCK_DGRAM)}"
+    with Camera(url), Aircraft(write_coded(tmp_path / "clip.mp4", "h264", b_frames), url, "rtp"):
+        assert ("nvv4l2decoder disable-dpb=true" in wait_for(lambda: pipelines)[0]) == is_told
+
+
+@needs_gstreamer
+def test_a_pipeline_that_is_stuck_handing_over_a_frame_is_not_killed(launched):
+    with Source("videotestsrc pattern=black ! video/x-raw,width=1280,height=720").open() as feed:
+        next(feed.packets)
+        time.sleep(0.2)
+    assert launched[-1].returncode >= 0
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the program ffmpeg")
+def test_an_app_can_push_rtmp_again_and_again(clip):
+    url = f"rtmp://127.0.0.1:{free_port()}/live/drone"
+    inputs = ["-f", "lavfi", "-i", "anullsrc", "-i", clip, "-map", "0", "-map", "1"]
+    push = ["ffmpeg", "-v", "quiet", *inputs, "-c:v", "copy", "-c:a", "aac", "-t", "1", "-f", "flv", url]
+    with Camera(f"{url}?listen=1") as camera:
+        for _ in range(2):
+            wait_for(lambda: subprocess.run(push, timeout=20).returncode == 0)
+            next_frame(camera)
+            wait_for(camera.open_gap)
+            camera.take(0)
 
 
 @pytest.mark.parametrize(
@@ -166,6 +215,8 @@ def test_passwords_are_redacted(source, redacted):
         "rstp://me:hunter2@cam/",
         "udp://127.0.0.1",
         "csi://left",
+        "rtmp://0.0.0.0:port/live?listen=1",
+        "device://",
         "videotestsrc name='a ! fakesink",
     ],
 )

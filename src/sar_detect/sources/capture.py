@@ -1,57 +1,33 @@
-"""Opens a live source by its name: a URL, a V4L2 device, a CSI camera or a GStreamer pipeline.
-
-GStreamer runs as its own program, so it does not matter how Python or OpenCV was built, and a camera driver
-that crashes or hangs is only a lost signal.
-"""
+"""Opens a live source by its name: a URL, a device, a CSI camera or a GStreamer pipeline."""
 
 from __future__ import annotations
 
-import atexit
-import io
 import logging
-import os
 import re
 import shlex
 import shutil
-import signal
-import socket
-import struct
-import subprocess
 import sys
-import threading
-from collections import deque
-from contextlib import contextmanager, suppress
-from functools import lru_cache
-from typing import Any, ContextManager, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import ContextManager, Iterator
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-import av
-
 from sar_detect.errors import UsageError
+from sar_detect.sources import devices, gstreamer
+from sar_detect.sources.feeds import Feed, feed_of, is_video, open_container
+from sar_detect.sources.frames import Decoder
+from sar_detect.sources.udp import BUFFER_BYTES, Port
 
-_SCHEMES = ("rtsp", "rtsps", "udp", "rtp", "tcp", "srt", "rtmp", "http", "https", "csi")
-_TIMEOUTS_S = (5.0, 2.0)  # to open, and for each read
-_GSTREAMER_TIMEOUTS_S = (15.0, 3.0)  # a CSI camera is slow to start
-# By default FFmpeg studies a stream for seconds before it gives the first frame.
-_QUICK_START = {"analyzeduration": "100000", "fpsprobesize": "0"}
-_BUFFER_BYTES = 2**22  # a key frame arrives in one burst
+_SCHEMES = ("rtsp", "rtsps", "udp", "rtp", "tcp", "srt", "rtmp", "http", "https", "csi", devices.SCHEME)
 _NETWORK = {
     "rtsp_flags": "prefer_tcp",
     "allowed_media_types": "video",
-    "buffer_size": str(_BUFFER_BYTES),
-    "overrun_nonfatal": "1",
+    "buffer_size": str(BUFFER_BYTES),
     "max_delay": "100000",
 }
-_JETSON_DOWNLOAD = "nvvidconv ! video/x-raw,format=I420"
-# GStreamer pads rows of other widths, which FFmpeg does not expect. The muxer ends the pipeline when the size
-# changes, and the next attempt takes the new one.
-_HAND_OVER = (
-    "videoconvert ! videoscale ! video/x-raw,format=I420,width=[8,16384,8],height=[2,16384,2]"
-    " ! matroskamux streamable=true"
-)
-_DECODED_IN_HARDWARE = ("rtsp", "udp", "rtp")
-_PIPELINE_AT_FAULT = re.compile("erroneous pipeline|missing a plug-in|Internal data stream error")
-_refused_by_hardware: set[str] = set()
+# Each wait for a caller ends by itself, so that no time-out cuts a greeting short. Sound may come before video.
+_LISTENING = {"listen": "1", "timeout": "2", "analyzeduration": "1000000"}
+_LISTENING_TIMEOUTS_S = (15.0, 10.0)  # an app that has been hung up on may not call again by itself
 _SECRETS = (
     re.compile(r"(?<=://)(?:(?!\s!\s).)+(?=@)"),  # up to the last @, since passwords hold any character
     re.compile(r"""(?i)(?:pass\w*|pw\w*|token|key|secret|auth\w*|sign\w*)\s*=\s*("[^"]*"|'[^']*'|[^\s&]+)"""),
@@ -67,138 +43,99 @@ def check_source(source: str) -> None:
     """Refuse at once what no amount of reconnecting would open."""
     if not (_is_pipeline(source) or _is_device(source) or _scheme(source) in _SCHEMES):
         raise UsageError(
-            f"{redact(source)}: no such file. A live source is a URL (rtsp://, udp://, rtp://...), "
-            "a device (/dev/video0), a Jetson's CSI camera (csi://0) or a GStreamer pipeline"
+            f"{redact(source)}: no such file. A live source is a URL (rtsp://, udp://, rtp://, rtmp://...), a "
+            "device (device://NAME, /dev/video0), a Jetson's CSI camera (csi://0) or a GStreamer pipeline"
         )
+    if _scheme(source) == devices.SCHEME:
+        devices.check_device(source)
     try:
-        if _scheme(source) in ("udp", "rtp") and urlsplit(source).port is None:
+        if (_is_udp(source) and urlsplit(source).port is None) or (
+            _listens(source) and urlsplit(source).port == 0
+        ):
             raise ValueError
-        pipeline = _pipeline_for(source)
+        pipeline = _own_pipeline(source)
         shlex.split(pipeline or "")
     except ValueError:
         raise UsageError(
             f"{redact(source)}: its port, camera number or quotes are missing or wrong"
         ) from None
     if pipeline and sys.platform == "win32":
-        raise UsageError("GStreamer sources need Linux or macOS; give the camera's rtsp:// or udp:// address")
+        raise UsageError("GStreamer sources need Linux or macOS; give a URL, or device://NAME")
     if pipeline and not shutil.which("gst-launch-1.0"):
         raise UsageError("this source needs the program gst-launch-1.0: sudo apt install gstreamer1.0-tools")
 
 
-def open_source(source: str) -> ContextManager[Any]:
-    """A PyAV container. Opening or reading it raises OSError or av.FFmpegError when the signal fails."""
-    pipeline = _pipeline_for(source)
-    if pipeline:
-        return _open_pipeline(pipeline, source)
-    if _is_device(source):
-        device, _, query = source.partition("?")
-        return _open(device, "v4l2", dict(parse_qsl(query)))
-    if _scheme(source) == "rtp":  # bare RTP does not describe itself; this is what ground stations assume
-        url = urlsplit(source)
-        host = url.hostname or "0.0.0.0"
-        description = f"v=0\nc=IN IP4 {host}\nm=video {url.port} RTP/AVP 96\na=rtpmap:96 H264/90000\n"
-        options = {**_NETWORK, "protocol_whitelist": "udp,rtp", "localaddr": host}
-        return _open(io.BytesIO(description.encode()), "sdp", options)
-    return _open(source, None, _NETWORK)
+class Source:
+    """Is opened again after each loss of the signal. That raises OSError or av.FFmpegError while it lasts."""
+
+    def __init__(self, name: str) -> None:
+        self.waits_for_sender = _is_udp(name) or _listens(name)
+        self._name = name
+        self._port = Port(name) if _is_udp(name) else None
+        self._may_use_hardware = (_is_udp(name) or _scheme(name) == "rtsp") and gstreamer.has_jetson_decoder()
+        self._decoder_pipeline: str | None = None  # for as long as it gives pictures
+
+    def close(self) -> None:
+        if self._port:
+            self._port.close()
+
+    @contextmanager
+    def open(self) -> Iterator[Feed]:
+        own = _own_pipeline(self._name)
+        if not (own or self._decoder_pipeline):
+            with self._open_plainly() as feed:
+                codec = feed.stream.codec_context
+                # The hardware's pipeline would lose the KLV, and the time stamps that tie it to the frames.
+                if not self._may_use_hardware or feed.has_klv or codec.name not in gstreamer.HARDWARE_CODECS:
+                    yield feed
+                    return
+                self._decoder_pipeline = gstreamer.decoder_pipeline(
+                    self._name, self._port.form if self._port else None, codec.name, _reorders(feed)
+                )
+            self.close()
+        with ExitStack() as stack:
+            try:
+                # A user's pipeline may read a file, which must not play at full speed.
+                opening = gstreamer.open_pipeline(
+                    own or str(self._decoder_pipeline), _is_pipeline(self._name)
+                )
+                feed = stack.enter_context(opening)
+            except gstreamer.PipelineError as error:
+                cause, self._decoder_pipeline = _hide(error.cause, self._name), None
+                if not own and error.is_own_fault:
+                    logging.getLogger(__name__).warning(
+                        "the hardware decoder failed (%s); decoding on the CPU", cause
+                    )
+                    self._may_use_hardware = False
+                raise OSError(f"the pipeline failed: {cause}") from None
+            yield feed
+
+    def _open_plainly(self) -> ContextManager[Feed]:
+        address, _, query = self._name.partition("?")
+        if self._port:
+            return self._port.open()
+        if _scheme(self._name) == devices.SCHEME:
+            return feed_of(devices.open_device(self._name))
+        if _is_device(self._name):
+            return feed_of(open_container(address, "v4l2", dict(parse_qsl(query))))
+        if _listens(self._name):
+            return feed_of(open_container(address, "live_flv", _LISTENING, _LISTENING_TIMEOUTS_S))
+        return feed_of(open_container(self._name, None, _NETWORK))
 
 
-def _open(file: Any, form: str | None, options: dict[str, str], timeouts_s: Any = _TIMEOUTS_S) -> Any:
-    return av.open(
-        file,
-        "r",
-        form,
-        container_options={**_QUICK_START, **options},
-        timeout=timeouts_s,
-        metadata_errors="replace",
-    )
+def _reorders(feed: Feed) -> bool:
+    """Whether it has B-frames, which only a decoder that has seen its parameters can tell."""
+    decoder = Decoder(feed.stream, frame_threads=False)
+    frames = chain.from_iterable(map(decoder.decode, filter(is_video, feed.packets)))
+    if next(frames, None) is None:
+        raise OSError("the source ended")
+    return bool(feed.stream.codec_context.has_b_frames)
 
 
-def _pipeline_for(source: str) -> str | None:
+def _own_pipeline(source: str) -> str | None:
     if _is_pipeline(source):
         return re.sub(r"!\s*appsink\b[^!]*$", "", source)  # so that pipelines written for OpenCV work
-    if _scheme(source) == "csi":
-        url = urlsplit(source)
-        mode = {"width": "1920", "height": "1080", "fps": "30", **dict(parse_qsl(url.query))}
-        return (
-            f"nvarguscamerasrc sensor-id={int(url.netloc or 0)} ! video/x-raw(memory:NVMM),format=NV12,"
-            f"width={int(mode['width'])},height={int(mode['height'])},framerate={int(mode['fps'])}/1"
-            f" ! {_JETSON_DOWNLOAD}"
-        )
-    if (
-        _scheme(source) not in _DECODED_IN_HARDWARE
-        or source in _refused_by_hardware
-        or not _has_jetson_decoder()
-    ):
-        return None
-    if _scheme(source) == "rtsp":
-        head = f"rtspsrc location={shlex.quote(source)} latency=100 ! application/x-rtp,media=video"
-    else:
-        url = urlsplit(source)
-        head = f"udpsrc address={url.hostname or '0.0.0.0'} port={url.port} buffer-size={_BUFFER_BYTES}"
-        if url.scheme == "rtp":
-            head += (
-                " caps=application/x-rtp,media=video,encoding-name=H264,clock-rate=90000 ! rtpjitterbuffer"
-            )
-    return f"{head} ! decodebin ! {_JETSON_DOWNLOAD}"  # decodebin ranks the hardware decoder first
-
-
-@lru_cache(maxsize=None)
-def _has_jetson_decoder() -> bool:
-    inspect = shutil.which("gst-inspect-1.0")
-    return inspect is not None and all(
-        subprocess.run([inspect, "--exists", element], capture_output=True).returncode == 0
-        for element in ("nvv4l2decoder", "nvvidconv")
-    )
-
-
-@contextmanager
-def _open_pipeline(pipeline: str, source: str) -> Iterator[Any]:
-    # Not standard output, to which NVIDIA's elements print. A socket, since its reads can time out.
-    ours, theirs = socket.socketpair()
-    ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 0, 100_000))
-    keeps_time = _is_pipeline(source)  # a user's may read a file, which must not play at full speed
-    tail = f"{_HAND_OVER} ! fdsink fd={theirs.fileno()} sync={keeps_time}"
-    command = ["gst-launch-1.0", "-q", *shlex.split(f"{pipeline} ! {tail}")]
-    with ours:
-        with theirs:
-            process = subprocess.Popen(
-                command,
-                env={**os.environ, "LANGUAGE": "C"},  # its errors are read
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                text=True,
-                errors="replace",
-            )
-        atexit.register(process.kill)  # or a pipeline that is waiting for a signal would outlive us
-        errors: deque[str] = deque(maxlen=1)
-        lines = (line for line in process.stderr or () if re.match("ERROR: from|WARNING: erroneous", line))
-        listener = threading.Thread(target=errors.extend, args=(lines,), daemon=True)
-        listener.start()
-        try:
-            try:
-                container = _open(f"pipe:{ours.fileno()}", "matroska", {}, _GSTREAMER_TIMEOUTS_S)
-            except av.FFmpegError:
-                listener.join(1)
-                raise _failure(errors[0] if errors else "it gave no picture", source) from None
-            with container:
-                yield container
-        finally:
-            process.send_signal(signal.SIGINT)  # lets it release the camera
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(1)
-            process.kill()
-            atexit.unregister(process.kill)
-            listener.join()
-            process.communicate()
-
-
-def _failure(complaint: str, source: str) -> OSError:
-    cause = _hide(complaint.split(": ", 2)[-1].strip(), source)
-    if _scheme(source) in _DECODED_IN_HARDWARE and _PIPELINE_AT_FAULT.search(complaint):
-        logging.getLogger(__name__).warning("the hardware decoder failed (%s); decoding on the CPU", cause)
-        _refused_by_hardware.add(source)
-    return OSError(f"the pipeline failed: {cause}")
+    return gstreamer.camera_pipeline(source) if _scheme(source) == "csi" else None
 
 
 def _hide(text: str, source: str) -> str:
@@ -210,6 +147,14 @@ def _hide(text: str, source: str) -> str:
 
 def _scheme(source: str) -> str:
     return source.partition("://")[0] if "://" in source else ""
+
+
+def _is_udp(source: str) -> bool:
+    return _scheme(source) in ("udp", "rtp")
+
+
+def _listens(source: str) -> bool:
+    return _scheme(source) == "rtmp" and bool(re.search(r"[?&]listen(=1|=true)?(&|$)", source))
 
 
 def _is_device(source: str) -> bool:

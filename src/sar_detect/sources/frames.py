@@ -12,6 +12,7 @@ import numpy as np
 from av.video.reformatter import Colorspace, VideoReformatter
 
 DAMAGED, FROZEN = "the picture is damaged", "the picture is frozen"
+LONGEST_PAUSE_S = 0.5  # between a file's frames, or before its stated end; more means that some are missing
 # A failing card returns sectors of zeros. These codecs never write such a run, yet may decode one in silence.
 _NO_ZERO_RUNS, _SECTOR = ("h264", "hevc"), bytes(500)
 _THUMBNAIL_PX = 400  # its longer side is from this to twice this

@@ -7,7 +7,7 @@ import statistics
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
@@ -16,9 +16,12 @@ from typing import Any
 import av
 
 from sar_detect.sources.background import Background
-from sar_detect.sources.capture import check_source, open_source, redact
-from sar_detect.sources.frames import Decoder, Frame, explain, video_stream
+from sar_detect.sources.capture import Source, check_source, redact
+from sar_detect.sources.embedded import LiveKlv, telemetry_of
+from sar_detect.sources.feeds import Feed, is_video
+from sar_detect.sources.frames import Decoder, Frame, explain
 from sar_detect.sources.freeze import FreezeWatch
+from sar_detect.sources.telemetry import Telemetry
 from sar_detect.sources.video import Gap, Video, VideoError
 
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 1.0
@@ -50,6 +53,7 @@ class Camera(Background):
         if self.video is None:
             check_source(source)
         self.name = source if self.video else redact(source)
+        self.klv = LiveKlv()  # stays empty unless a live stream carries some
         self.has_ended = False
         self.started_monotonic_s = time.monotonic()
         self._changed = threading.Condition()
@@ -75,6 +79,10 @@ class Camera(Background):
     @property
     def breakdown(self) -> str | None:
         return "the camera hangs" if self.now_s - self._turn_s > _HUNG_S else super().breakdown
+
+    def read_telemetry(self) -> Telemetry | None:
+        """That which comes with the video, on the camera's clock."""
+        return telemetry_of(self.video.path) if self.video else self.klv
 
     def take(self, timeout_s: float) -> Arrival | None:
         """The newest frame not yet taken."""
@@ -136,7 +144,8 @@ class Camera(Background):
         if self.video:
             self._play(self.video)
         else:
-            self._reconnect()
+            with closing(Source(self._source)) as source:
+                self._reconnect(source)
 
     def _play(self, video: Video) -> None:
         try:
@@ -160,13 +169,14 @@ class Camera(Background):
             self._closed_gaps += video.gaps
             video.gaps.clear()
 
-    def _reconnect(self) -> None:
+    def _reconnect(self, source: Source) -> None:
         retry_s = _FIRST_RETRY_S
         while not self._stop.is_set():
-            received, self._turn_s = self._received, self.now_s
+            received = self._received
+            started_s = self._turn_s = self.now_s
             try:
-                with open_source(self._source) as container:
-                    self._receive(container)
+                with source.open() as feed:
+                    self._receive(feed)
                 cause = "the source ended"
             except av.error.ExitError:
                 cause = "timed out"
@@ -175,14 +185,14 @@ class Camera(Background):
             with self._changed:
                 self._failure = f"{_SILENT} ({cause})"
             retry_s = _FIRST_RETRY_S if self._received > received else min(2 * retry_s, _LONGEST_RETRY_S)
-            self._stop.wait(retry_s)
+            # Whoever sends to us may begin at any moment, so only an attempt that failed at once needs a pause.
+            self._stop.wait(_FIRST_RETRY_S + started_s - self.now_s if source.waits_for_sender else retry_s)
 
-    def _receive(self, container: Any) -> None:
+    def _receive(self, feed: Feed) -> None:
         """Reading never waits for decoding, so that no backlog can hide in a socket's buffer.
 
         Decoding stays on this thread: a new one for each connection would leave its frames' memory behind.
         """
-        stream = video_stream(container)
         packets: SimpleQueue[tuple[av.Packet, float] | None] = SimpleQueue()
         key_frames_s = deque([-1.0], maxlen=1)
         failures: list[Exception] = []
@@ -190,9 +200,13 @@ class Camera(Background):
 
         def read() -> None:
             try:
-                for packet in container.demux(stream):
-                    if self._stop.is_set() or not packet.size or decoded.is_set():
+                for packet in feed.packets:
+                    if self._stop.is_set() or decoded.is_set():
                         return
+                    if feed.has_klv:
+                        self.klv.track.add(packet)
+                    if not is_video(packet):
+                        continue
                     self._packet_s, self._undecoded = self.now_s, self._undecoded + 1
                     if packet.is_keyframe:
                         key_frames_s.append(self._packet_s)
@@ -205,7 +219,7 @@ class Camera(Background):
         reading = threading.Thread(target=read, daemon=True)
         reading.start()
         try:
-            self._decode(stream, packets, key_frames_s)
+            self._decode(feed.stream, packets, key_frames_s)
         finally:
             decoded.set()
             reading.join()
@@ -230,6 +244,8 @@ class Camera(Background):
                 behind_since_s = min(behind_since_s, self.now_s)
                 if packets.empty() or self.now_s - behind_since_s > _LAG_S:
                     behind_since_s = math.inf
+                    if frame.picture.pts is not None and packet.time_base:
+                        self.klv.note_frame(arrival_s, float(frame.picture.pts * packet.time_base))
                     self._offer(frame, self.started_monotonic_s + arrival_s)
                 else:
                     self._pass_over()

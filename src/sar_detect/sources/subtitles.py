@@ -1,4 +1,4 @@
-"""Telemetry from the subtitle (.SRT) file that a DJI aircraft writes beside each video."""
+"""Telemetry from the subtitles that a DJI aircraft writes for each video."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import logging
 import math
 import re
 from pathlib import Path
+from typing import Iterable
 
 from sar_detect.errors import UsageError
 from sar_detect.sources.telemetry import Fix, Telemetry, is_fix
@@ -43,11 +44,15 @@ def read_subtitles(path: Path) -> Telemetry:
     parts = _CUE.split(path.read_text("utf-8", errors="replace"))[1:]
     if not parts:
         raise UsageError(f"{path} has no timed entries: it is empty, is not a subtitle file, or is not UTF-8")
-    telemetry = Telemetry("pressure")
-    entries = [
+    return telemetry_in(
         (int(hours) * 3600 + int(minutes) * 60 + float(f"{seconds}.{fraction}"), body)
         for hours, minutes, seconds, fraction, body in zip(*[iter(parts)] * 5)
-    ]
+    )
+
+
+def telemetry_in(entries: Iterable[tuple[float, str]]) -> Telemetry:
+    """From the time and the text of each subtitle."""
+    telemetry = Telemetry("pressure")
     for time_s, body in sorted(entries, key=lambda entry: entry[0]):
         _add_entry(telemetry, time_s, _SPACES.sub(" ", body.lower()))
     return telemetry

@@ -27,7 +27,7 @@ _MOUNT_SIGMA_DEG = 2.0
 class Fix(NamedTuple):
     lat: float
     lon: float
-    height_m: float  # above take-off; NaN if unknown
+    height_m: float  # above take-off, unless the telemetry says otherwise; NaN if unknown
     altitude_m: float  # above the telemetry's datum; NaN if unknown
     sigma_m: float  # where the report is known to be worse than a receiver usually is
 
@@ -100,11 +100,12 @@ class Telemetry:
         self.airframe: Series[Angles] = Series(memory_s)
         self.heading: Series[Angles] = Series(memory_s)  # stands in for `airframe`, with no pitch or roll
         self.gimbal: Series[Angles] = Series(memory_s)
+        self.gimbal_sigma_deg: Series[float] = Series(memory_s)  # where it is known to be worse than usual
         self.gimbal_from_heading: Series[Angles] = Series(memory_s)  # level, but turning with the aircraft
         self.fov_deg: Series[float] = Series(memory_s)
         self.focal_35mm: Series[float] = Series(memory_s)  # without the digital zoom
         self.zoom: Series[float] = Series(memory_s)
-        self.cannot_pan = False
+        self.cannot_pan = self.height_is_over_ground = False
 
     def tags_at(self, time_s: float, size_wh: tuple[int, int], mount: Angles | None = None) -> Tags:
         """What is stale is left unknown. `mount` fixes the camera to the airframe, whatever a gimbal says."""
@@ -126,6 +127,7 @@ class Telemetry:
         return {
             "lat": round(fix.lat, 7),
             "lon": round((fix.lon + 180) % 360 - 180, 7),
+            "height_is_over_ground": self.height_is_over_ground,
             "position_sigma_m": round(sigma_m, 1),
             **({} if math.isnan(fix.height_m) else {"height_m": round(fix.height_m, 2)}),
             **(
@@ -145,7 +147,8 @@ class Telemetry:
                 else {}
             )
         if gimbal := _turn_at(self.gimbal, time_s):
-            return _angle_fields(gimbal)
+            sigma_deg = self.gimbal_sigma_deg.latest(time_s) or 0.0
+            return _angle_fields(gimbal.then(_Turn(np.eye(3), sigma_deg, sigma_deg)))
         if nose is None:
             return {}
         heading = _Turn(rotation(angles_deg(nose.matrix)[0], 0, 0), nose.yaw_sigma_deg, 0)

@@ -11,10 +11,9 @@ import av
 import numpy as np
 
 from sar_detect.errors import SarError
-from sar_detect.sources.frames import Decoder, Frame, explain, video_stream
+from sar_detect.sources.frames import LONGEST_PAUSE_S, Decoder, Frame, explain, video_stream
 from sar_detect.sources.motion import ground_motion, move_points
 
-_LONGEST_PAUSE_S = 0.5  # between frames, or before the stated end; more means that some are missing
 _TICK_S = 0.001
 _KEY_FRAMES_S = 3.0  # the most that cameras usually leave between two
 _REORDER_FRAMES = 4  # pictures shown before a damaged one may be built from it
@@ -88,13 +87,13 @@ class Video:
             elif damaged_from_s is not None and not frame.damaged:
                 self.gaps.append(Gap(damaged_from_s, frame.time_s, "the video is damaged"))
                 damaged_from_s = None
-            elif damaged_from_s is None and frame.time_s - end_s > _LONGEST_PAUSE_S:
+            elif damaged_from_s is None and frame.time_s - end_s > LONGEST_PAUSE_S:
                 self.gaps.append(Gap(end_s, frame.time_s, "frames are missing"))
             end_s = frame.time_s + self.frame_s
             yield frame
         if not end_s:
             raise VideoError(self.path, "none of its frames can be decoded")
-        ends_early = end_s < self.duration_s - _LONGEST_PAUSE_S
+        ends_early = end_s < self.duration_s - LONGEST_PAUSE_S
         if decoder.is_damaged or ends_early:
             start_s = end_s - self.frame_s if damaged_from_s is None else damaged_from_s
             reason = "the file ends early" if ends_early else "the video is damaged"
@@ -127,7 +126,7 @@ class Video:
             step_s = self.frame_s
             if frame.picture.pts is not None:  # raw streams have no clock
                 stamp_s = frame.picture.pts * time_base
-                if stamp_s - origin_s < time_s - _LONGEST_PAUSE_S:  # that of joined recordings restarts
+                if stamp_s - origin_s < time_s - LONGEST_PAUSE_S:  # that of joined recordings restarts
                     origin_s = stamp_s - time_s - step_s
                 step_s = max(stamp_s - origin_s - time_s, _TICK_S)
             number, time_s = number + max(1, round(step_s / self.frame_s)), time_s + step_s
