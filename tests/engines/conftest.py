@@ -62,7 +62,7 @@ def machine(generation, tmp_path, monkeypatch):
 @pytest.fixture
 def red_people(monkeypatch):
     """The test models see red rectangles, not drawn figures."""
-    monkeypatch.setattr(check, "drawn_pictures", lambda: [picture_with(CROWD, (400, 400))])
+    monkeypatch.setattr(check, "drawn_pictures", lambda sensor="colour": [picture_with(CROWD, (400, 400))])
     monkeypatch.setattr(check, "DRAWN_PEOPLE_XY", centres(np.array(CROWD)))
 
 

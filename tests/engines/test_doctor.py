@@ -20,6 +20,8 @@ ORIN = Board("Jetson AGX Orin", "orin", "36.4.0", "6", "MAXN", 1300.5, 1300.5, T
 @pytest.fixture
 def blob_bundle(tmp_path, monkeypatch, red_people):
     judge_model(tmp_path / "judge.onnx")
+    judge_model(tmp_path / "sieve.onnx", role="sieve")
+    blob_model(tmp_path / "thermal.onnx")
     for name in DETECTORS:
         blob_model(tmp_path / f"{name}.onnx", name.partition("_")[0])
     for module in (bundle, checks):
@@ -60,8 +62,9 @@ def test_the_trtexec_recipe_names_every_model_of_the_presets(blob_bundle, tmp_pa
     monkeypatch.chdir(tmp_path)
     assert sar_detect(["build", "--for-trtexec"]) == 0
     commands, advice = capsys.readouterr()
-    assert commands.count("--saveEngine") == len(PRESETS["balanced"].models)
-    assert advice.split()[-7::2] == ["expert.engine", "expert_large.engine", "judge.engine", "scout.engine"]
+    engines = sorted(f"{name}.engine" for name in (*PRESETS["balanced"].models, "thermal"))
+    assert commands.count("--saveEngine") == len(engines)
+    assert [word for word in advice.split() if word.endswith(".engine")] == engines
 
 
 @pytest.mark.parametrize(("board", "cure"), [(TX2, "unofficial"), (ORIN, "--system-site-packages")])
