@@ -63,6 +63,7 @@ def tags_after(request, tmp_path, monkeypatch):
         ((4, 154), mavlink.MAV_TYPE_GIMBAL, mavlink.MAV_AUTOPILOT_GENERIC),
         ((1, 191), mavlink.MAV_TYPE_ONBOARD_CONTROLLER, mavlink.MAV_AUTOPILOT_GENERIC),
         ((7, 191), mavlink.MAV_TYPE_ONBOARD_CONTROLLER, NONE),
+        ((3, 1), mavlink.MAV_TYPE_SURFACE_BOAT, ARDUPILOT),
         ((255, 190), mavlink.MAV_TYPE_GCS, NONE),
     ],
 )

@@ -103,6 +103,18 @@ def test_atak_gets_the_picture_of_a_whole_person_who_came_in_over_the_edge(strea
     assert not list(search.folder.glob(".numbers*"))
 
 
+def test_a_number_told_just_before_a_power_cut_is_not_given_again(stream, clip):
+    stuck_disk = (
+        "import time; from sar_detect.store.folder import Writer; Writer.append = lambda *_: time.sleep(99)"
+    )
+    first = stream(clip, prelude=stuck_disk)
+    wait_for(lambda: first.alerts)
+    first.process.kill()
+    first.wait()
+    second = stream(clip)
+    assert second.wait() == 0 and min(second.alerts) > max(first.alerts)
+
+
 @needs_mediamtx
 def test_a_flight_with_a_server_that_dies_and_returns(stream, clip, tmp_path):
     def open_gap():
@@ -213,6 +225,8 @@ def test_a_config_file_may_name_the_home_folder(tmp_path):
     [
         ('source = "a"\nalert-kot = "b"', "alert-kot"),
         ('source = "a"\nfov = "wide"', "--fov"),
+        ('source = "a"\nalert-pictures = false', "alert-pictures"),
+        ('source = "a"\nalert-mavlink = "telemetry"', "needs a live MAVLink link"),
         ("source: a", "line 1"),
         ("fov = 60", "name a SOURCE"),
         (f'sorce = "rtsp://me:{PASSWORD}@camera"', r"sorce=rtsp://\*\*\*@camera"),

@@ -6,7 +6,7 @@ import argparse
 import math
 import re
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Container, NoReturn
 
 from sar_detect.cli.detector_options import add_detector_arguments
 from sar_detect.cli.finder_options import add_finder_arguments
@@ -116,7 +116,7 @@ def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
         type=_kbps,
         default=2000,
         metavar="N",
-        help="its most kilobits a second (default: %(default)g)",
+        help="its H.264's most kilobits a second (default: %(default)g)",
     )
     add(
         "--alert-text-only",
@@ -145,7 +145,9 @@ def with_config(args: argparse.Namespace) -> argparse.Namespace:
     if args.config is not None:
         parser = _ConfigParser(str(args.config), add_help=False, allow_abbrev=False)
         add_stream_arguments(parser)
-        configured = parser.parse_args(_as_arguments(_read_config(args.config)))
+        configured = parser.parse_args(
+            _as_arguments(_read_config(args.config), parser._option_string_actions)
+        )
         given = args.given | {name for name, value in vars(args).items() if value != parser.get_default(name)}
         args = argparse.Namespace(**{**vars(configured), **{name: getattr(args, name) for name in given}})
     if not args.source:
@@ -186,13 +188,13 @@ def _read_config(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not TOML in UTF-8: {error}") from None
 
 
-def _as_arguments(config: dict[str, Any]) -> list[str]:
+def _as_arguments(config: dict[str, Any], options: Container[str]) -> list[str]:
     """So that the file's values pass the same checks as the command line's."""
     arguments = [_as_word(config.pop("source"))] if "source" in config else []
     for key, value in config.items():
         option = "--" + key.replace("_", "-")
         if isinstance(value, bool):
-            arguments += [option] if value else ["--no-tta"] * (key == "tta")
+            arguments += [option] if value or option not in options else ["--no-tta"] * (key == "tta")
         elif isinstance(value, list) and key not in ("engine", "weight", "dem", "colour", "color"):
             arguments += [option, *map(str, value)]
         else:

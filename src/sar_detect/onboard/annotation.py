@@ -22,7 +22,7 @@ from sar_detect.store.records import Box
 _Picture = Tuple[float, np.ndarray, Sequence[Tuple[Box, str]], str]  # time, RGB, marks and caption
 Item = TypeVar("Item")
 
-MARK_RGB = (255, 214, 10)
+_MARK_RGB = (255, 214, 10)
 _MOST_SIDE_PX, _MARGIN_PX = 1280, 5
 _MILLISECOND = Fraction(1, 1000)
 # A fragmented MP4 plays up to wherever a power cut ends it.
@@ -122,9 +122,11 @@ def video_frame(rgb: np.ndarray) -> av.VideoFrame:
 
 
 def put_text(rgb: np.ndarray, text: str, origin_xy: tuple[int, int], scale: float = 0.6) -> None:
-    """With a dark edge, which shows on snow and sand."""
-    for colour, thickness in ((0, 0, 0), 4), (MARK_RGB, 2):
-        cv2.putText(rgb, text, origin_xy, cv2.FONT_HERSHEY_SIMPLEX, scale, colour, thickness, cv2.LINE_AA)
+    """On a dark plate, so that it shows on snow and sand."""
+    if text:
+        (x, y), ((width, height), _) = origin_xy, cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, scale, 2)
+        cv2.rectangle(rgb, (x - 2, y - height - 2), (x + width + 2, y + 4), (0, 0, 0), cv2.FILLED)
+        cv2.putText(rgb, text, origin_xy, cv2.FONT_HERSHEY_SIMPLEX, scale, _MARK_RGB, 2, cv2.LINE_AA)
 
 
 def _offer(queue: Queue[Item], item: Item) -> None:
@@ -155,7 +157,7 @@ def _draw(rgb: np.ndarray, marks: Sequence[tuple[Box, str]], caption: str) -> np
     for box, label in marks:
         corners = np.reshape(box, (2, 2)) * size_wh / rgb.shape[1::-1] + [[-_MARGIN_PX], [_MARGIN_PX]]
         (left, top), (right, bottom) = corners.astype(int).tolist()
-        cv2.rectangle(picture, (left, top), (right, bottom), MARK_RGB, 2)
+        cv2.rectangle(picture, (left, top), (right, bottom), _MARK_RGB, 2)
         labels.append((label, (left, max(top - 6, 16))))
     for text, origin in labels:
         put_text(picture, text, origin)

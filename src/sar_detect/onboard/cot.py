@@ -90,9 +90,10 @@ class CursorOnTarget(Destination):
         if alert.number in self._attachments:
             self._attach(alert)
 
-    def send_picture(self) -> bool:
+    def send_picture(self, is_last_chance: bool = False) -> bool:
         now_s = time.monotonic()
-        due = [each for each in list(self._attachments.values()) if each.copies and each.due_s <= now_s]
+        unsent = [each for each in list(self._attachments.values()) if each.copies]
+        due = [each for each in unsent if is_last_chance or each.due_s <= now_s]
         for each in sorted(due, key=lambda each: (each.alert.finder == "colour", each.due_s)):
             alert = each.alert
             if self._folder and (jpeg := kept_picture(self._folder, alert.picture)):
@@ -166,7 +167,7 @@ def _encode(event: ElementTree.Element) -> bytes:
 
 
 def _fitted(jpeg: bytes, most_bytes: int) -> bytes | None:
-    """A find's picture that is too large gives up its outer surroundings, and then its detail."""
+    """One that is too large gives up some quality, then its outer surroundings, then its detail."""
     if len(jpeg) <= most_bytes:
         return jpeg
     bgr = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
@@ -174,8 +175,8 @@ def _fitted(jpeg: bytes, most_bytes: int) -> bytes | None:
         return None
     margin = len(bgr) // 4
     middle = bgr[margin:-margin, margin:-margin]
-    for side in (side for side in _SMALLER_PX if side <= len(middle)):
-        small = cv2.resize(middle, (side, side), interpolation=cv2.INTER_AREA)
+    for part, side in [(bgr, len(bgr)), *((middle, side) for side in _SMALLER_PX)]:
+        small = cv2.resize(part, (side, side), interpolation=cv2.INTER_AREA)
         data = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 70, cv2.IMWRITE_JPEG_OPTIMIZE, 1])[1]
         if data.size <= most_bytes:
             return data.tobytes()

@@ -32,7 +32,7 @@ from sar_detect.store.pictures import kept_picture
 from sar_detect.store.records import Alert
 
 _FPS = 15
-_SIZE_WH, _TILE_PX, _TEXT_PX = (1280, 720), 240, 72
+_SIZE_WH, _TILE_PX, _PICTURE_PX, _TEXT_PX = (1280, 720), 240, 232, 72
 _TILES = _SIZE_WH[1] // _TILE_PX
 _VIEW_WH = (_SIZE_WH[0] - _TILE_PX, _SIZE_WH[1] - _TEXT_PX)
 # By scheme: FFmpeg's format, the size of a datagram, and the format's options. RTCP would go to the next
@@ -121,9 +121,8 @@ class GroundVideo(Destination, Background):
 
     def _compose(self) -> np.ndarray:
         canvas = np.zeros((*_SIZE_WH[::-1], 3), np.uint8)
-        health, shown_s, rgb = self._health, self.screen.shown_s, self.screen.rgb
-        is_over = self._stop.is_set()
-        if rgb is None or is_over or (health.trouble and time.monotonic() - shown_s > _STALE_S):
+        health, rgb, age_s = self._health, self.screen.rgb, time.monotonic() - self.screen.shown_s
+        if rgb is None or self._stop.is_set() or (health.trouble and age_s > _STALE_S):
             put_text(canvas, "NOT SEARCHING", (290, 340), 2.0)
         else:
             scale = min(_VIEW_WH[0] / rgb.shape[1], _VIEW_WH[1] / rgb.shape[0])
@@ -139,11 +138,9 @@ class GroundVideo(Destination, Background):
             )
         self._tiles = {a.picture: tile for a in alerts if (tile := self._tile(a.picture)) is not None}
         for row, alert in enumerate(alerts):
-            place = canvas[row * _TILE_PX : (row + 1) * _TILE_PX, _VIEW_WH[0] :]
-            place[:] = self._tiles.get(alert.picture, 40)
-            put_text(
-                canvas, f"#{alert.number} {alert_words(alert)[0]}", (_VIEW_WH[0] + 8, row * _TILE_PX + 24)
-            )
+            left, top = _SIZE_WH[0] - _PICTURE_PX, row * _TILE_PX
+            canvas[top : top + _PICTURE_PX, left:] = self._tiles.get(alert.picture, 40)
+            put_text(canvas, f"#{alert.number} {alert_words(alert)[0]}", (left + 2, top + 20))
         return canvas
 
     def _tile(self, name: str | None) -> np.ndarray | None:
@@ -152,7 +149,7 @@ class GroundVideo(Destination, Background):
         with suppress(OSError, SarError):
             if jpeg := self._folder and kept_picture(self._folder, name):
                 return cv2.resize(
-                    decode_photo(jpeg, str(name)), (_TILE_PX,) * 2, interpolation=cv2.INTER_AREA
+                    decode_photo(jpeg, str(name)), (_PICTURE_PX,) * 2, interpolation=cv2.INTER_AREA
                 )
         return None
 

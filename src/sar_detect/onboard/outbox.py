@@ -45,7 +45,7 @@ class Destination(ABC):
     @abstractmethod
     def send_heartbeat(self, health: Health) -> None: ...
 
-    def send_picture(self) -> bool:
+    def send_picture(self, is_last_chance: bool = False) -> bool:
         """Offered each turn that news and heartbeats leave free. True if it was used."""
         return False
 
@@ -127,7 +127,7 @@ class Outbox(Background):
         if once and self.destination.is_lossy:
             time.sleep(self.destination.turn_s)
             send_all(repeat)
-        send_all(self.destination.send_picture)
+        send_all(lambda: self.destination.send_picture(is_last_chance=True))
         self.destination.send_heartbeat(self._health())
 
     def _send_heartbeat_if_due(self) -> bool:

@@ -21,7 +21,12 @@ _PAYLOADS = {*CAMERAS, 154, *range(171, 176)}  # cameras and gimbals, which may 
 _NO_AIRCRAFT = {
     getattr(dialect, f"MAV_TYPE_{name}") for name in ("ANTENNA_TRACKER", "GCS", "GIMBAL", "ADSB", "CAMERA")
 }
-_BARRED, _COMPANION, _UNKNOWN, _AUTOPILOT = range(4)  # how far a sender's heartbeat speaks for it
+# These count only if nothing else reports. A companion computer may bridge from another maker's autopilot.
+_UNLIKELY_TYPES = {
+    getattr(dialect, f"MAV_TYPE_{name}")
+    for name in ("ONBOARD_CONTROLLER", "GROUND_ROVER", "SURFACE_BOAT", "SUBMARINE")
+}
+_BARRED, _UNLIKELY, _UNKNOWN, _AUTOPILOT = range(4)  # how far a sender's heartbeat speaks for it
 _SILENT, _REPORTING, _PLACED = range(3)  # and its reports
 _BURST_S = 0.05
 
@@ -68,15 +73,14 @@ class Roster:
             return
         before = reports, kind = self._ranks.get(sender, (_SILENT, _UNKNOWN))
         if name == "HEARTBEAT":
-            is_companion = (
-                message.type == dialect.MAV_TYPE_ONBOARD_CONTROLLER
-                or message.autopilot == dialect.MAV_AUTOPILOT_INVALID
+            is_unlikely = (
+                message.type in _UNLIKELY_TYPES or message.autopilot == dialect.MAV_AUTOPILOT_INVALID
             )
-            kind = _BARRED if message.type in _NO_AIRCRAFT else _COMPANION if is_companion else _AUTOPILOT
+            kind = _BARRED if message.type in _NO_AIRCRAFT else _UNLIKELY if is_unlikely else _AUTOPILOT
         elif name in _AIRFRAME_REPORTS:
             is_placed = name == "GLOBAL_POSITION_INT" and is_fix(message.lat / 1e7, message.lon / 1e7)
             reports = max(reports, _PLACED if is_placed else _REPORTING)
-        if kind == _COMPANION:  # it may be all that there is, as a bridge from another maker's autopilot
+        if kind == _UNLIKELY:
             reports = min(reports, _REPORTING)
         if (reports, kind) == before:
             return
@@ -85,7 +89,7 @@ class Roster:
         eligible = [
             each
             for each in (self.aircraft, *ranks)  # of equals, the present one stays
-            if each and ranks[each][1] != _BARRED and ranks[each] != (_SILENT, _COMPANION)
+            if each and ranks[each][1] != _BARRED and ranks[each] != (_SILENT, _UNLIKELY)
         ]
         self.aircraft = max(eligible, key=ranks.__getitem__, default=None)
 
