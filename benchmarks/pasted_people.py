@@ -27,14 +27,14 @@ PATCH_M, REACH_M, SAMPLES_A_METRE = (
     3.0,
     10,
 )  # half the side of what is correlated, and how far it may move
-LEAST_CORRELATION, LEAST_SHARE_TIED = 0.5, 0.6
+LEAST_CORRELATION, LEAST_SHARE_TIED = 0.6, 0.6
 LEAST_PX, LEAST_APART_M = 14, 8.0
 PAIRS, PAIR_APART_M = 0.2, 1.3  # the share of people who have another beside them
 SPRITE_PX = 80
 CONTRASTS = (0.55, 1.0)
 
 
-def paste_people(photos: dict[Path, Projection], out: Path, count: int, seed: int = 0) -> Truth:
+def paste_people(photos: dict[Path, Projection], out: Path, count: int, seed: int = 1) -> Truth:
     rng, paths = np.random.default_rng(seed), list(photos)
     spots = []
     for path in rng.choice(paths, 6 * count):

@@ -189,13 +189,13 @@ def false_alarms(ranked: list[tuple[float, set]], people: int, share: float) -> 
 
 
 def print_pasted(data: Path, work: Path) -> None:
-    people, finds_of, mixed = 0, Counter(), []
+    people, every, finds_of, mixed = 0, 0, Counter(), []
     ranked: dict[str, list] = {"single photos": [], "finds by score": [], "finds by evidence": []}
     for name in FLIGHTS:
         mission, truth = pasted_flight(data, work, name)
         people += len({person for boxes in truth.values() for person, _ in boxes})
         for find in mission.finds():
-            shown = people_in(find, truth)
+            shown, every = people_in(find, truth), every + (not find.is_weak)
             own = [set() if person is None else {(name, person)} for person in shown]
             ranked["single photos"] += zip((seen.score for _, seen in find.sightings), own)
             ranked["finds by score"].append((find.score, set().union(*own)))
@@ -204,7 +204,7 @@ def print_pasted(data: Path, work: Path) -> None:
                 finds_of.update(set().union(*own))
                 mixed.append(len(set(shown)) > 1)
     print(f"{people} people: {len(finds_of)} give a find, {list(finds_of.values()).count(1)} exactly one")
-    print(f"{sum(mixed)} of their {len(mixed)} finds hold a box of something else")
+    print(f"{sum(mixed)} of their {len(mixed)} finds hold a box of something else; all finds: {every}")
     for kind, items in ranked.items():
         print(
             f"false alarms at 80, 90 and 95% found, {kind}:",
@@ -212,7 +212,7 @@ def print_pasted(data: Path, work: Path) -> None:
         )
 
 
-def print_growth(_: Path, work: Path, counts: tuple[int, ...] = (2_000, 20_000)) -> None:
+def print_growth(_: Path, work: Path, counts: tuple[int, ...] = (1_000, 20_000)) -> None:
     """On a simulated survey, from its features on."""
     sys.path.append(str(Path(__file__).parents[1]))
     from tests.registration import flights

@@ -157,7 +157,7 @@ def test_photos_are_searched_again_for_their_true_sizes(tmp_path, blob, monkeypa
 def test_evidence_adds_up_within_bounds():
     assert weighed(0.45, [0.45]) > weighed(0.8, []) == 0.8 > weighed(0.8, [NOTHING_SEEN])
     assert weighed(0.9, [NOTHING_SEEN] * 50) > 0.5 and weighed(0.2, [0.2] * 50) < weighed(0.9, [0.9])
-    assert sized(0.9, 0.3) == sized(0.9, None) == 0.9 > 0.5 > sized(0.9, 0.08) > 0
+    assert sized(0.9, 0.4) == sized(0.9, None) == 0.9 > sized(0.9, 0.3) > 0.8 > 0.5 > sized(0.9, 0.08) > 0
 
 
 @pytest.mark.parametrize("is_late", [False, True])

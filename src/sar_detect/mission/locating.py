@@ -147,6 +147,8 @@ class Locator:
             record.taken_at = tags.taken_at.isoformat() if tags.taken_at else record.taken_at
         record.measured = record.measured if pose.can_be_measured and not self.placement.trust_tags else None
         overruled = record.measured.pose if record.measured else self._overruled(pose)
+        for sighting in () if record.measured else record.detections:
+            sighting.evidence, sighting.looks = None, 0
         record.aircraft = overruled if overruled != Pose() else None
         record.tagged = pose if pose != overruled else None
         record.placement, record.ground, record.footprint = self.placement, None, None

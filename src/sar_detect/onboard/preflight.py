@@ -66,7 +66,7 @@ def check_engine(detector: Detector, frame: Frame | None) -> Check:
 
 
 def check_telemetry(navigation: Navigation, locator: Locator) -> Check:
-    if navigation.telemetry is None:
+    if not navigation.has_telemetry:
         return Check("telemetry", "none, so alerts will have no positions", "warning", "give --telemetry")
 
     def problem() -> str | None:

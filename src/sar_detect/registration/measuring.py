@@ -18,10 +18,11 @@ from sar_detect.registration.block import Block, Ties
 from sar_detect.registration.equations import SPOT_SIGMA
 from sar_detect.registration.relief import Relief
 from sar_detect.registration.starting import first_estimate
+from sar_detect.registration.threads import one_thread
 from sar_detect.registration.ties import View
 
 _MOST_ROUNDS = 4
-_FEW = 0.05
+_FEW = 0.04
 _MOST_DISAGREEMENT = 5.0  # in sigmas, between a tie that nothing confirms and the fixes at its ends
 _LEAST_SPREAD_SIGMAS, _LEAST_SPREAD_HEIGHTS = 2.5, 0.04  # of the cameras: less is a hover
 _MOST_SIGMA = 0.25  # of an angle in radians, or of the scale
@@ -38,15 +39,16 @@ def measure(
     If only some are `wanted`, the views are part of a larger whole. Ties that are `is_flat` show no relief.
     """
     measured = {}
-    for numbers, adjusted in _adjusted(views, ties, _MOST_ROUNDS):
-        if _is_hover(adjusted):
-            continue
-        relief = Relief(adjusted, is_flat)
-        for at, number in enumerate(numbers):
-            if (wanted is None or number in wanted) and (
-                measurement := _measurement(adjusted, relief, at, has_seams=wanted is not None)
-            ):
-                measured[number] = measurement
+    with one_thread():
+        for numbers, adjusted in _adjusted(views, ties, _MOST_ROUNDS):
+            if _is_hover(adjusted):
+                continue
+            relief = Relief(adjusted, is_flat)
+            for at, number in enumerate(numbers):
+                if (wanted is None or number in wanted) and (
+                    measurement := _measurement(adjusted, relief, at, has_seams=wanted is not None)
+                ):
+                    measured[number] = measurement
     return measured
 
 
@@ -67,11 +69,12 @@ def _adjusted(views: Mapping[int, View], ties: Ties, rounds: int) -> Iterator[tu
                 adjusted = adjust(block, estimate, is_suspect)
         except (np.linalg.LinAlgError, cv2.error):
             continue
-        is_false = adjusted.is_false | (~is_confirmed & _defies_fixes(adjusted))
-        is_false |= _is_bridge(block, is_suspect, is_false)
-        is_cut_off = ~np.isin(np.arange(block.count), block.pairs[~is_false])
-        # Views that only false ties held cannot have bent a far larger block, so they are just left out.
-        is_harmless = is_cut_off[block.pairs[is_false]].any(axis=1).all() and is_cut_off.mean() < _FEW
+        is_suspect |= ~is_confirmed & _defies_fixes(adjusted)
+        is_false = adjusted.is_false | _is_bridge(block, is_suspect, adjusted.is_false)
+        # A few ties that never fitted, and a few views that they alone held, cannot have bent the rest.
+        pieces = _parts(block.pairs[~is_false], block.count)
+        is_cut_off = pieces != np.bincount(pieces).argmax()
+        is_harmless = max(is_false.mean(), is_cut_off.mean()) < _FEW and pieces.max() == is_cut_off.sum()
         if rounds > 1 and not is_harmless:
             kept = {pair: tie for (pair, tie), drop in zip(own.items(), is_false) if not drop}
             yield from _adjusted(views, kept, rounds - 1)

@@ -18,10 +18,11 @@ from sar_detect.geo.measurement import Measurement
 from sar_detect.registration.features import Features
 from sar_detect.registration.following import follow
 from sar_detect.registration.neighbours import find_ties
+from sar_detect.registration.threads import one_thread
 from sar_detect.registration.ties import Tie, View
 
 _TABLES = """
-pragma synchronous = off; pragma locking_mode = exclusive; pragma page_size = 16384;
+pragma synchronous = off; pragma journal_mode = truncate; pragma page_size = 16384;
 create table if not exists views (number integer primary key, key text, sensor text, lat real, lon real);
 create table if not exists features (number integer primary key, packed blob);
 create table if not exists unsettled (number integer primary key);
@@ -67,7 +68,7 @@ class Survey:
         number, place = len(self._keys), _place(*fix, sensor)
         offsets = self._places[:number] - place
         distances_m = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
-        with self._writing():
+        with self._writing(), one_thread():
             ties = list(find_ties(Features.unpack(packed), distances_m, self._features, self._tied))
             rows = [(number, other, tie.on_plane, tie.spots.astype("<f4").tobytes()) for other, tie in ties]
             self._file.execute("insert into views values (?, ?, ?, ?, ?)", (number, key, sensor, *fix))

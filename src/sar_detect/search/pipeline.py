@@ -22,7 +22,7 @@ from sar_detect.runtime.workers import WORKERS, map_ahead
 from sar_detect.search.captures import Capture, Result, failed
 from sar_detect.search.clues import add_clues
 from sar_detect.search.tracking import Track, Tracker
-from sar_detect.sources.thermal import may_be_thermal_size, recognise_sensor
+from sar_detect.sources.thermal import is_too_fine_for_thermal, recognise_sensor
 from sar_detect.store.pictures import picture_name
 from sar_detect.store.records import CUT_CLEARANCE, FrameRecord, Mask, PictureRecord, Sighting, boxes_of
 from sar_detect.store.thumbnails import moment_of
@@ -63,7 +63,7 @@ class Pipeline:
             record.width, record.height = size_wh = rgb.shape[1], rgb.shape[0]
             capture.sensor = self._detector.sensor or capture.sensor or self._recognise(record, rgb, path)
             is_thermal = capture.sensor == "thermal" or (
-                capture.sensor == "both" and may_be_thermal_size(rgb)
+                capture.sensor == "both" and not is_too_fine_for_thermal(rgb)
             )
             record.sensor = "thermal" if is_thermal else "colour"
             if capture.earlier and capture.earlier.measured and sizer and not sizer.placement.trust_tags:
