@@ -17,6 +17,7 @@ from sar_detect.errors import SarError, UsageError
 
 _ADDRESS_FILE, _LOCK_FILE, _LOG_FILE = ".app.address", ".app.lock", "app.log"
 _LONGEST_START_S = 60
+_ERROR_ICON = 0x10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +31,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    try:
+        return _start(args)
+    except (SarError, OSError) as error:
+        if sys.platform == "win32" and sys.__stderr__ is None:  # or the shortcut would seem to do nothing
+            import ctypes
+
+            ctypes.windll.user32.MessageBoxW(None, str(error), "sar-detect", _ERROR_ICON)
+        raise
+
+
+def _start(args: argparse.Namespace) -> int:
     from filelock import FileLock, Timeout
     from platformdirs import user_documents_dir
 

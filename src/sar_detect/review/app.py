@@ -12,6 +12,7 @@ from sar_detect.geo.coordinates import coordinate_formats
 from sar_detect.mission.finds import Find
 from sar_detect.review.action_routes import action_routes
 from sar_detect.review.guard import is_guest
+from sar_detect.review.live_routes import live_routes
 from sar_detect.review.map_routes import map_routes
 from sar_detect.review.opened import Opened
 from sar_detect.review.serving import usual_port
@@ -30,7 +31,12 @@ def create_app(folder: Path, area: Any = None, basemaps: Sequence[Any] = ()) -> 
     listing, sharing = opened.listing, Sharing(app, usual_port(folder))
     app.extensions.update(opened=opened, sharing=sharing)
     app.before_request(opened.refuse_other_pages)
-    for routes in action_routes(opened), team_routes(opened, sharing), map_routes(lambda: opened):
+    for routes in (
+        action_routes(opened),
+        team_routes(opened, sharing),
+        map_routes(lambda: opened),
+        live_routes(folder),
+    ):
         app.register_blueprint(routes)
 
     def threshold() -> float:

@@ -18,7 +18,7 @@ from sar_detect.store.identity import printable
 
 LOOPBACK = "127.0.0.1"
 _USUAL_PORTS = range(20_000, 30_000)  # under those that systems hand out, and none that browsers block
-_THREADS = 24  # each open page keeps one waiting for news
+_THREADS = 48  # each open page keeps one waiting for news, and another for live video
 
 
 def usual_port(folder: Path) -> int:

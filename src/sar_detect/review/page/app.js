@@ -4,6 +4,7 @@ import * as commands from "./commands.js";
 import { $ } from "./dom.js";
 import { showExports } from "./export.js";
 import { onKeys, onSingleClick } from "./keys.js";
+import "./live.js";
 import { findNow, firstToSee, mission, sightingWithId } from "./mission.js";
 import "./note.js";
 import { findGrid, photoGrid, viewer } from "./render.js";

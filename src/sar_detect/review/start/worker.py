@@ -30,8 +30,7 @@ class Worker:
         self._process.join()
         lines = self._log.read_text("utf-8", "replace").splitlines()
         errors = [line.partition("sar-detect run: ")[2] for line in lines if "sar-detect run: " in line]
-        has_crashed = any(line.startswith("Traceback") for line in lines)
-        if errors or has_crashed or self._process.exitcode not in (0, 1):
+        if errors or self._process.exitcode:
             return errors[-1] if errors else f"the search ended unexpectedly; see {self._log}"
         return None
 
@@ -45,7 +44,10 @@ def _work(command: Command, arguments: list[str], log: Path) -> None:
     with suppress(psutil.Error):  # so that the page stays quick
         psutil.Process().nice(_LOW_PRIORITY)
     sys.stdout = sys.stderr = log.open("w", encoding="utf-8", errors="backslashreplace", buffering=1)
-    sys.exit(command(arguments))
+    status = command(arguments)
+    sys.exit(
+        0 if status == 1 else status
+    )  # 1 says that some files failed, but on Windows a kill gives it too
 
 
 def _end_with_parent() -> None:
