@@ -1,24 +1,19 @@
-"""Measure positions, merging and coverage: `python benchmarks/positions.py DATA`.
-
-`--run` also gives their share of the time of `sar-detect run`, with the bundled models.
-"""
+"""Measure positions, merging and coverage: `python benchmarks/positions.py DATA`."""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-import io
 import json
 import statistics
 import tempfile
 import time
 from pathlib import Path
 from typing import Any, Callable
-from unittest import mock
 
 import numpy as np
 import pyproj
 import shapely
+from registration import registered
 
 from sar_detect import Mission
 from sar_detect.detections import Detections
@@ -26,9 +21,8 @@ from sar_detect.geo.areas import Area
 from sar_detect.geo.camera import Lens, Pose
 from sar_detect.geo.plane import Plane
 from sar_detect.mission.coverage import measure_coverage
-from sar_detect.mission.locating import Locator
+from sar_detect.mission.locating import Locator, projection_of
 from sar_detect.reports.formats import render_report
-from sar_detect.sources.photos import read_photo_size
 from sar_detect.sources.tags import Tags, read_tags
 from sar_detect.store.folder import Writer
 from sar_detect.store.records import PhotoRecord
@@ -69,11 +63,13 @@ def check_points(shared: Path, locator: Locator) -> tuple[np.ndarray, np.ndarray
     """The error and the radius of each sighting of a check point, in metres."""
     crs, *rows = (shared / REFERENCE / "checkpoints.txt").read_text().splitlines()
     to_map = pyproj.Transformer.from_crs("EPSG:4326", crs, always_xy=True)
+    with tempfile.TemporaryDirectory() as work:
+        records = registered(sorted((shared / REFERENCE).glob("100_*.tif")), Path(work), locator)
     errors, radii = [], []
     for east, north, _, x, y, name, _ in map(str.split, rows):
-        path = shared / REFERENCE / name
-        box = np.add([float(x) + 0.5, float(y) + 0.5] * 2, [-4, -4, 4, 4])
-        (sighting,) = located(locator, name, read_tags(path), read_photo_size(path), box).detections
+        (sighting,) = projection_of(records[shared / REFERENCE / name]).locate(
+            np.array([[x, y]], float) + 0.5
+        )
         errors.append(
             np.hypot(*np.subtract(to_map.transform(sighting.lon, sighting.lat), [float(east), float(north)]))
         )
@@ -134,7 +130,9 @@ def median_ms(work: Callable[[], Any], repeats: int) -> float:
 def print_accuracy(shared: Path) -> None:
     for name, locator in (
         ("surface model", Locator(shared / REFERENCE / "dsm.tif")),
-        ("level ground", Locator()),
+        ("measured ground", Locator()),
+        ("tags alone, surface model", Locator(shared / REFERENCE / "dsm.tif", trust_tags=True)),
+        ("tags alone, level ground", Locator(trust_tags=True)),
     ):
         errors, radii = check_points(shared, locator)
         print(
@@ -189,46 +187,14 @@ def print_cost_per_photo(shared: Path) -> None:
         print(f"scales, 10 positions and a footprint, {name}: {median_ms(work, 50):.2f} ms")
 
 
-def print_share_of_run(shared: Path) -> None:
-    """Counts their processor time in full, though some of it overlaps other work."""
-    from sar_detect.cli.main import sar_detect
-    from sar_detect.search import files
-
-    spent_s = []
-
-    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
-        def wrapper(*arguments: Any) -> Any:
-            start = time.thread_time()
-            result = function(*arguments)
-            spent_s.append(time.thread_time() - start)
-            return result
-
-        return wrapper
-
-    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
-        for number, path in enumerate(sorted((shared / "aerial/val_flight").iterdir()) * 10):
-            Path(name, f"{number}.jpg").write_bytes(
-                path.read_bytes() + bytes(number)
-            )  # so that none is a copy
-        for owner, function in ((files, "read_tags"), (Locator, "extra_person_px"), (Locator, "locate")):
-            stack.enter_context(mock.patch.object(owner, function, timed(getattr(owner, function))))
-        stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
-        stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
-        run_ms = median_ms(lambda: sar_detect(["run", f"{name}/*.jpg", "--out", f"{name}/results"]), 1)
-    print(f"run, 40 photos: {run_ms:.0f} ms, of which geography {1e5 * sum(spent_s) / run_ms:.1f}%")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="the folder of sample data")
     parser.add_argument("--photos", type=int, default=2000, help="in the simulated survey")
-    parser.add_argument("--run", action="store_true")
     args = parser.parse_args()
     print_accuracy(args.shared)
     print_cost_per_photo(args.shared)
     print_loading(args.photos)
-    if args.run:
-        print_share_of_run(args.shared)
 
 
 if __name__ == "__main__":

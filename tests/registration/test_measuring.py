@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from msgspec.json import encode
 from msgspec.structs import replace
 
 from sar_detect.geo.camera import Lens
@@ -164,3 +165,42 @@ def test_features_tie_the_same_ground_however_it_is_turned_and_no_other():
 def test_a_blank_or_tiny_picture_has_no_features(size_wh):
     blank = take_features(np.full((*size_wh[::-1], 3), 90, np.uint8))
     assert blank.pack() == b"" and tie_from_matches(match(blank, blank), has_moved=True) is None
+
+
+ODD_TAGS = [
+    {},
+    {"altitude_m": 1e12},
+    {"height_m": -40.0, "altitude_m": None},
+    {"lat": 46.8, "lon": 9.0},
+    {"lat": 89.9999, "lon": 179.9999},
+    {"yaw_deg": 10.0, "pitch_deg": 80.0, "roll_deg": 90.0},
+    {"position_sigma_m": 0.2, "altitude_sigma_m": 0.2, "zoom": 30.0},
+]
+
+
+@pytest.mark.filterwarnings("error")
+def test_nonsense_gives_sound_measurements_or_none(rng, cases=12):
+    shots = strips(rng, count=2, length=3)
+    features = [shot.features(rng) for shot in shots]
+    true_ties = {(a, a + 1): tie_from_matches(match(*features[a : a + 2]), True) for a in range(5)}
+    for _ in range(cases):
+        odd, share = ODD_TAGS[rng.integers(len(ODD_TAGS))], rng.choice([0.2, 1])
+        views = {
+            at: view_of(shot, rng, **(odd if rng.random() < share else {})) for at, shot in enumerate(shots)
+        }
+        ties = dict(true_ties)
+        for _ in range(rng.integers(4)):
+            first = rng.uniform(0, rng.choice([0.05, 1]), (14, 2))
+            second = first @ rng.normal(np.eye(2), rng.choice([0, 1])) + rng.normal(
+                0, rng.choice([0, 0.2]), 2
+            )
+            ties[tuple(np.sort(rng.choice(6, 2, replace=False)).tolist())] = Tie(
+                np.hstack([first, second]), 14
+            )
+        for each in measure(views, ties).values():
+            assert (
+                np.isfinite(each.grid).all()
+                and each.pose.fix
+                and b":null" not in encode(each, enc_hook=float)
+            )
+            assert projection_of(each).footprint(8).too_far <= 1

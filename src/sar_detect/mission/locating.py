@@ -9,19 +9,18 @@ import re
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Callable, Sequence
+from typing import Sequence
 
 import numpy as np
-import shapely
 from msgspec.structs import replace
 
-from sar_detect.boxes import centres, sizes_px
 from sar_detect.errors import SarError, UsageError
 from sar_detect.geo.camera import Datum, Lens, Pose
 from sar_detect.geo.ground import LEAST_HEIGHT_M, Ground, ground_under, measured_ground
 from sar_detect.geo.measurement import Measurement
-from sar_detect.geo.projection import PERSON_M, SMALLEST_PERSON_PX, Position, Projection
+from sar_detect.geo.projection import SMALLEST_PERSON_PX, Position, Projection
 from sar_detect.geo.terrain import Terrain, relief_around
+from sar_detect.mission.places import as_wkt, give_positions, give_sizes, locate_window, place_on_grid
 from sar_detect.registration.ties import View
 from sar_detect.sources.photos import read_photo_size
 from sar_detect.sources.tags import Tags, read_tags
@@ -33,7 +32,6 @@ from sar_detect.store.records import (
     Record,
     Sighting,
     WindowRecord,
-    boxes_of,
 )
 
 # The errors of angles that a person reads off a screen and gives for a whole flight.
@@ -41,7 +39,6 @@ _GIVEN_PITCH_SIGMA_DEG = 2.0
 _GIVEN_HEADING_SIGMA_DEG = 10.0
 _STRAIGHT_DOWN_DEG = 2.0
 _TOO_NEAR = "too near the ground for the sizes that were searched (see --again and --person-px)"
-_NO_GRID = "the mosaic does not say where on Earth it is; export it in UTM or WGS 84"
 _BY_PLACEMENT = re.compile(r"(^|; )(too (far from|near) the ground|\d+% of the picture is sky,)[^;]*")
 
 
@@ -159,8 +156,8 @@ class Locator:
         projection = self.projection(pose, record.lens, (record.width, record.height), record.measured)
         if projection.ground and not projection.problem:
             record.ground = "terrain" if record.measured or projection.is_on_terrain else "level"
-        _place(record.sightings, projection.locate)
-        _size(record.sightings, projection.metres_a_pixel)
+        give_positions(record.sightings, projection.locate)
+        give_sizes(record.sightings, projection.metres_a_pixel)
         unseen = record.unseen.cells if record.unseen else None
         if record.reason if unseen is None else unseen.all():
             return 0.0
@@ -170,7 +167,7 @@ class Locator:
         footprint = projection.footprint(
             record.person_px[0] if record.person_px else SMALLEST_PERSON_PX, unseen
         )
-        record.footprint = _as_wkt(footprint.outline)
+        record.footprint = as_wkt(footprint.outline)
         if footprint.too_far == 1:
             record.add_fault("too far from the ground to show a person")
         elif footprint.too_far:
@@ -181,9 +178,9 @@ class Locator:
     def place(self, record: PictureRecord, sightings: Sequence[Sighting]) -> None:
         """Give positions to more boxes on a record that has been located."""
         if isinstance(record, WindowRecord):
-            _place_on_grid(sightings, record)
+            place_on_grid(sightings, record)
         elif sightings and record.width and record.height:
-            _place(sightings, self.projection_of(record).locate)
+            give_positions(sightings, self.projection_of(record).locate)
 
     def projection_of(self, record: PictureRecord) -> Projection:
         size_wh = record.width or 1, record.height or 1
@@ -271,29 +268,6 @@ def _without_model(placement: Placement) -> Locator:
     return locator_for(replace(placement, dem=(), takeoff=None))
 
 
-def locate_window(record: WindowRecord) -> float:
-    """By the mosaic's own grid, which no option overrules. Returns what `Locator.locate` does."""
-    _place_on_grid(record.sightings, record)
-    grid, record.footprint = record.grid, None
-    if not (grid and record.was_searched):
-        return 0.0
-    record.ground = "terrain"
-    _size(record.sightings, lambda xy: np.full(len(xy), PERSON_M / grid.person_px))
-    smallest, largest = record.person_px or (SMALLEST_PERSON_PX, math.inf)
-    if grid.person_px < SMALLEST_PERSON_PX:
-        fault = f"too coarse to show a person: a pixel is {100 * grid.pixel_m:,.0f} cm of ground"
-    elif not smallest <= grid.person_px <= largest:
-        fault = f"a person is about {grid.person_px:.0f} px here, outside the sizes that were searched"
-    else:
-        if record.unseen or not record.reason:
-            masks = [mask.cells for mask in (record.blank, record.unseen) if mask]
-            own = np.divide(record.own, (record.width or 1, record.height or 1) * 2)
-            record.footprint = _as_wkt(grid.footprint(own, masks))
-        return 0.0
-    record.add_fault(fault)
-    return 1.0
-
-
 def locate_mark(record: PictureRecord, *marks: Sighting) -> None:
     """As their picture is placed now."""
     try:
@@ -315,36 +289,6 @@ def _tiles_in(path: Path) -> list[Path]:
     pattern = glob.escape(str(path)) + "/*.[tT][iI][fF]*" if path.is_dir() else str(path)
     matches = [] if path.is_file() else map(Path, sorted(glob.glob(pattern)))  # noqa: PTH207
     return [match for match in matches if match.suffix.lower() in (".tif", ".tiff")] or [path]
-
-
-def _as_wkt(outline: shapely.Geometry | None) -> str | None:
-    # Plain rounding could make the outline cross itself.
-    return shapely.to_wkt(shapely.set_precision(outline, 1e-7), rounding_precision=7)
-
-
-def _place_on_grid(sightings: Sequence[Sighting], record: WindowRecord) -> None:
-    grid, size_wh = record.grid, (record.width or 1, record.height or 1)
-    if sightings:
-        _place(sightings, lambda xy: grid.locate(xy / size_wh) if grid else [_NO_GRID] * len(xy))
-
-
-def _place(sightings: Sequence[Sighting], locate: Callable[[np.ndarray], Sequence[Position | str]]) -> None:
-    xy = centres(np.array([sighting.box for sighting in sightings], float).reshape(-1, 4))
-    for each, position in zip(sightings, locate(xy)):
-        if isinstance(position, str):
-            each.lat = each.lon = each.error_m = each.spread_m = None
-            each.on_terrain, each.no_position = False, position
-        else:
-            each.lat, each.lon, each.error_m, each.spread_m, each.on_terrain = position
-            each.no_position = None
-
-
-def _size(sightings: Sequence[Sighting], metres_a_pixel: Callable[[np.ndarray], np.ndarray]) -> None:
-    """A clue may be of any size."""
-    if people := [each for each in sightings if not each.is_clue]:
-        boxes = boxes_of(people)
-        for each, size_m in zip(people, (sizes_px(boxes) * metres_a_pixel(centres(boxes))).round(2).tolist()):
-            each.size_m = size_m if size_m > 0 else None
 
 
 def _check_range(what: str, value: float | None, least: float, most: float, unit: str) -> None:

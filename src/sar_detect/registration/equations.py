@@ -227,5 +227,5 @@ class Equations:
 
 def _yielding(rows: Rows, weights: np.ndarray, worth: float) -> Rows:
     """Priors that count as `worth` in all, and that let go once the pictures are far from them."""
-    share = min(worth / max(np.count_nonzero(weights), 1), 1) ** 0.5
+    share = min(worth / max(int(np.count_nonzero(weights)), 1), 1) ** 0.5
     return rows.weighed(share * weights / (1 + (rows.misfits * weights / _OVERRULED_SIGMAS) ** 2))

@@ -44,7 +44,8 @@ class Features(NamedTuple):
 def take_features(rgb: np.ndarray) -> Features:
     """Any thread may call it."""
     sift = cv2.SIFT.create(sigma=0.9, nOctaveLayers=1)
-    xy, looks = [np.empty((0, 2), np.float32)], [np.empty((0, 128), np.float32)]
+    xy: list[np.ndarray] = [np.empty((0, 2), np.float32)]
+    looks: list[np.ndarray] = [np.empty((0, 128), np.float32)]
     if min(rgb.shape[:2]) * min(_LEVELS[0][0] / max(rgb.shape[:2]), 1) >= _LEAST_SIDE_PX:
         # Sampling at twice the size, then averaging, costs a quarter of averaging every pixel.
         grey = cv2.cvtColor(_resized(rgb, 2 * _LEVELS[-1][0], cv2.INTER_LINEAR), cv2.COLOR_RGB2GRAY)

@@ -78,12 +78,14 @@ class LiveSurvey:
     def _take(self, solved: list[tuple[_Leader, Measurement]]) -> None:
         self._solving = None
         known = {id(leader): measurement for leader, measurement in solved}
-        before = None
-        for leader in self._leaders if known else ():
-            leader.measurement = known.get(id(leader)) or (
-                before and _followed(before, leader.view, leader.motion)
+        leaders = list(self._leaders) if known else []
+        for at, leader in enumerate(leaders):
+            followed = (
+                _followed(leaders[at - 1], leader.view, leader.motion)
+                if at and id(leader) not in known
+                else None
             )
-            before = leader
+            leader.measurement = known.get(id(leader), followed)
 
 
 def _followed(leader: _Leader, view: View, motion: np.ndarray | None) -> Measurement | None:

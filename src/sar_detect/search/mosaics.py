@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from sar_detect.boxes import iou
-from sar_detect.mission.locating import locate_window
+from sar_detect.mission.places import locate_window
 from sar_detect.runtime.scales import PERSON_PX_LIMITS
 from sar_detect.search.captures import Capture
 from sar_detect.search.ledger import Ledger

@@ -1,12 +1,16 @@
 """Follows people from frame to frame, and weighs the evidence for each.
 
-Nearly all of a person's movement in the picture is the camera's, so tracks ride on the ground's measured
-motion and need no motion model. The tracking libraries either need a newer Python than 3.8 (trackers), or
-have no wheels for the aircraft (norfair, through filterpy).
+Tracks ride on the ground's measured motion, and on their own pace over it. One that has been out of sight goes
+on only with someone who turns up where that pace leads, and who looks the same. In doubt a new track begins:
+a person may be told twice, but nobody may be taken for someone who has been told already.
+
+The tracking libraries either need a newer Python than 3.8 (trackers), or have no wheels for the aircraft
+(norfair, through filterpy).
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Sequence
 
@@ -16,18 +20,26 @@ from sar_detect.boxes import centres, sizes_px
 from sar_detect.detections import Detections
 from sar_detect.mission.association import best_pairs
 from sar_detect.mission.finds import BRIEFEST_WEIGHT, CONVINCING_S
+from sar_detect.search.looks import ALIKE, LOOK_SIZE, UNLIKE
 from sar_detect.sources.motion import move_points
 
 _FEWEST_FRAMES = 2
 _PATIENCE_S = 1.0  # for a track that never convinced
-_MEMORY_S = 60.0  # for one that did: hidden or out of the picture, the person is still there
+_MEMORY_S, _WALKER_MEMORY_S = (
+    60.0,
+    4.0,
+)  # for one that did: hidden, the person is still there, or on their way
 _MOST_FRAMES_AWAY = 2
 # How far a box may lie from where its track is expected. A person's size is about 0.8 m.
 _REACH_SIZES, _MOST_REACH_SIZES = 0.8, 4.0
-_WALK_SIZES_A_SECOND = 3.0
+_WALK_SIZES_A_SECOND, _STILL_SIZES_A_SECOND = 3.0, 0.5
+_SWERVE = 0.5  # of the way that a hidden walker is thought to have gone
 _PARALLAX = 0.08  # of the ground's shift: trees and slopes do not move as the plane does
 _BLIND_REACH = 0.15  # of the frame's diagonal, where the motion is unknown
 _MOST_SIZE_RATIO = 2.5
+_RECENT_S = 0.5  # over which a track's pace, look and usual score are averaged
+_CLEAR_SHARE = 0.5  # of its usual score; a fainter box may be a limb or a shadow
+_RIVAL_SHARE, _NEARER_SIZES = 0.8, 0.3  # a track has a claim to a box that is about as good as its usual one
 
 
 @dataclass(eq=False)
@@ -35,12 +47,31 @@ class Track:
     number: int
     xy: np.ndarray  # where it is expected in the current frame
     size_px: float
-    last_seen_s: float
+    last_seen_s: float  # clearly
+    first_seen_s: float
+    look: np.ndarray  # NaN if unknown
+    usual_score: float
+    pace_xy: np.ndarray = field(default_factory=lambda: np.zeros(2))  # over the ground, in pixels a second
     evidence: float = 0.0  # the best weighted mean score over a run of frames, a miss counting as zero
     # Its score in each recent frame, and the seconds since the frame before that. The latest is first.
     recent: list[tuple[float, float]] = field(default_factory=list)
     drift_px: float = 0.0  # how far off `xy` may have become since it was last seen
     is_clue: bool = False
+
+    @property
+    def is_walking(self) -> bool:
+        return math.hypot(*self.pace_xy) > _STILL_SIZES_A_SECOND * self.size_px
+
+    def see(self, xy: np.ndarray, size_px: float, score: float, look: np.ndarray, time_s: float) -> None:
+        """A faint box must not lead it away from someone who is hidden."""
+        unseen_s = time_s - self.last_seen_s
+        if score < _CLEAR_SHARE * self.usual_score or unseen_s <= 0:
+            return
+        share = 1 - math.exp(-unseen_s / _RECENT_S)
+        self.pace_xy = self.pace_xy + share * (xy - self.xy) / unseen_s
+        self.look = np.where(np.isnan(self.look + look), look, self.look + share * (look - self.look))
+        self.usual_score += share * (score - self.usual_score)
+        self.xy, self.size_px, self.last_seen_s, self.drift_px = xy, size_px, time_s, 0.0
 
     def weigh(self, fewest_frames: int = _FEWEST_FRAMES, briefest_weight: float = BRIEFEST_WEIGHT) -> None:
         total = run_s = 0.0
@@ -69,36 +100,40 @@ class Tracker:
         size_wh: tuple[int, int],
         time_s: float,
         are_clues: Sequence[bool] = (),
+        looks: np.ndarray | None = None,
     ) -> list[Track]:
         """The track of each box. `motion` is the ground's homography since the last update, if known.
 
-        Clues and people never share a track.
+        Clues and people never share a track. `looks` are those of `measure_looks`, for a colour picture.
         """
         is_clue = np.array(are_clues or [False] * len(detections), bool)
+        looks = np.full((len(detections), LOOK_SIZE), np.nan) if looks is None else looks
         self._carry(motion, np.array(size_wh), time_s)
         before_s, self.time_s = self.time_s, time_s
         seconds = time_s - before_s
         if seconds > _PATIENCE_S and motion is None:  # a gap, in which nothing was searched
             seconds = 0.0
-        xy, sizes, scores = centres(detections.xyxy), sizes_px(detections.xyxy), detections.scores
-        matches = self._match(xy, np.maximum(sizes, 1), scores, is_clue, before_s)
+        xy, sizes = centres(detections.xyxy), np.maximum(sizes_px(detections.xyxy), 1)
+        matches = self._match(xy, sizes, detections.scores, looks, is_clue, before_s)
         for track in set(self.tracks) - set(matches.values()):
-            if np.all((track.xy > 0) & (track.xy < size_wh)):
+            if 0 < track.xy[0] < size_wh[0] and 0 < track.xy[1] < size_wh[1]:
                 track.recent.insert(0, (0.0, seconds))
                 track.weigh()
             else:  # it will get no more frames, so those that it had must decide
                 track.weigh(fewest_frames=1)
-        for index, score in enumerate(scores.tolist()):
-            if index not in matches:
-                matches[index] = Track(self.next_number, xy[index], 0, time_s, is_clue=bool(is_clue[index]))
+        for at, (size_px, score) in enumerate(zip(sizes.tolist(), detections.scores.tolist())):
+            if at not in matches:
+                matches[at] = Track(self.next_number, xy[at], size_px, time_s, time_s, looks[at], score)
+                matches[at].is_clue = bool(is_clue[at])
                 self.next_number += 1
-                self.tracks.append(matches[index])
-            track = matches[index]
-            track.xy, track.size_px = xy[index], max(float(sizes[index]), 1)
-            track.last_seen_s, track.drift_px = time_s, 0.0
+                self.tracks.append(matches[at])
+            track = matches[at]
+            if motion is None:  # the step may have been the camera's
+                track.xy = xy[at]
+            track.see(xy[at], size_px, score, looks[at], time_s)
             track.recent.insert(0, (score, seconds))
             track.weigh()
-        return [matches[index] for index in range(len(detections))]
+        return [matches[at] for at in range(len(detections))]
 
     def conclude(self) -> None:
         """No more frames are coming for now: judge each track on those that it has had."""
@@ -108,42 +143,78 @@ class Tracker:
     def _carry(self, motion: np.ndarray | None, size_wh: np.ndarray, time_s: float) -> None:
         if motion is None and time_s - self.time_s > _PATIENCE_S:
             self.tracks = []  # somebody else may now stand on the same pixels
-        kept = []
-        for track in self.tracks:
-            is_person = track.evidence >= self.min_evidence
-            if self.time_s - track.last_seen_s > (
-                _MEMORY_S if is_person and motion is not None else _PATIENCE_S
-            ):
-                continue
-            track.drift_px += _WALK_SIZES_A_SECOND * track.size_px * (time_s - self.time_s)
+        tracks = [
+            t for t in self.tracks if self.time_s - t.last_seen_s <= self._memory_s(t, motion is not None)
+        ]
+        self.tracks, seconds = [], time_s - self.time_s
+        if not tracks:
+            return
+        before_xy, paces_xy = np.array([t.xy for t in tracks]), np.array([t.pace_xy for t in tracks])
+        paces_xy *= np.array([[t.is_walking or t.last_seen_s == self.time_s] for t in tracks])
+        ground_xy = before_xy
+        if motion is not None:
+            ground_xy = move_points(motion, before_xy)
+            paces_xy = move_points(motion, before_xy + paces_xy) - ground_xy
+        after_xy, shifts_px = ground_xy + paces_xy * seconds, np.hypot(*(ground_xy - before_xy).T).tolist()
+        is_near = np.all(np.abs(after_xy / size_wh - 0.5) < 0.5 + _MOST_FRAMES_AWAY, axis=1)
+        for track, xy, pace_xy, shift_px, stays in zip(tracks, after_xy, paces_xy, shifts_px, is_near):
+            track.xy, track.pace_xy = xy, pace_xy
+            track.drift_px += _WALK_SIZES_A_SECOND * track.size_px * seconds + _PARALLAX * shift_px
+            track.drift_px = min(track.drift_px, _MOST_REACH_SIZES * track.size_px)
             if motion is None:
                 track.drift_px = _BLIND_REACH * float(np.hypot(*size_wh))
-            else:
-                moved_xy = move_points(motion, track.xy)
-                track.drift_px += _PARALLAX * float(np.hypot(*(moved_xy - track.xy)))
-                track.drift_px = min(track.drift_px, _MOST_REACH_SIZES * track.size_px)
-                track.xy = moved_xy
-            if np.all(np.abs(track.xy / size_wh - 0.5) < 0.5 + _MOST_FRAMES_AWAY):
-                kept.append(track)
-        self.tracks = kept
+            self.tracks += [track] * bool(stays)
+
+    def _memory_s(self, track: Track, knows_motion: bool) -> float:
+        if track.evidence < self.min_evidence or not knows_motion:
+            return _PATIENCE_S
+        return _WALKER_MEMORY_S if track.is_walking else _MEMORY_S
 
     def _match(
-        self, xy: np.ndarray, sizes: np.ndarray, scores: np.ndarray, is_clue: np.ndarray, before_s: float
+        self,
+        xy: np.ndarray,
+        sizes: np.ndarray,
+        scores: np.ndarray,
+        looks: np.ndarray,
+        is_clue: np.ndarray,
+        before_s: float,
     ) -> dict[int, Track]:
-        if not self.tracks:
+        """In each matrix, a row is a box and a column is a track."""
+        if not (self.tracks and len(xy)):
             return {}
-        track_sizes = np.array([track.size_px for track in self.tracks])
-        is_person = np.array([track.evidence >= self.min_evidence for track in self.tracks])
-        drifts = np.array([track.drift_px for track in self.tracks])
-        distances = np.linalg.norm(xy[:, None] - np.array([track.xy for track in self.tracks]), axis=2)
-        larger, smaller = np.maximum(sizes[:, None], track_sizes), np.minimum(sizes[:, None], track_sizes)
-        # Faint clutter must not lead a hidden person's track away.
-        may_drift = ~is_person | (scores[:, None] >= self.min_evidence / 2)
-        # Whoever turns up some way from a lost track may be somebody else, and gets a track of their own.
-        may_drift &= np.array([before_s - track.last_seen_s <= _PATIENCE_S for track in self.tracks])
-        allowed = (distances <= _REACH_SIZES * larger + drifts * may_drift) & (
-            larger <= _MOST_SIZE_RATIO * smaller
+
+        def each(name: str) -> np.ndarray:
+            return np.array([getattr(track, name) for track in self.tracks])
+
+        scores, usual, seen_s, since_s = (
+            scores[:, None],
+            each("usual_score"),
+            each("last_seen_s"),
+            each("first_seen_s"),
         )
-        allowed &= is_clue[:, None] == [track.is_clue for track in self.tracks]
-        costs = distances / larger + np.log(larger / smaller) - scores[:, None] - 0.5 * is_person
-        return {box: self.tracks[at] for box, at in best_pairs(allowed * np.exp(-costs)).items()}
+        is_person, hidden_s = each("evidence") >= self.min_evidence, before_s - seen_s
+        larger, smaller = (
+            np.maximum(sizes[:, None], each("size_px")),
+            np.minimum(sizes[:, None], each("size_px")),
+        )
+        distances = np.linalg.norm(xy[:, None] - each("xy"), axis=2)
+        unlikeness = np.linalg.norm(looks[:, None] - each("look"), axis=2)  # NaN compares as False
+        is_clear, is_lost = scores >= _CLEAR_SHARE * usual, hidden_s > _PATIENCE_S
+        swerves = _SWERVE * np.hypot(*each("pace_xy").T) * (self.time_s - seen_s)
+        reaches = _REACH_SIZES * larger + is_clear * np.where(is_lost, swerves, each("drift_px"))
+        allowed = (distances <= reaches) & (larger <= _MOST_SIZE_RATIO * smaller)
+        allowed &= (is_clue[:, None] == each("is_clue")) & ~(is_person & (unlikeness > UNLIKE))
+        allowed &= ~(is_person & (hidden_s > _RECENT_S) & (unlikeness > ALIKE))
+        allowed &= ~(is_lost & each("is_walking")) | (is_clear & (unlikeness <= ALIKE))
+        # Two who were in sight at once are two people, so one who vanishes cannot take over the other's box.
+        is_rival = allowed & (hidden_s == 0) & (usual >= _RIVAL_SHARE * scores)
+        rivals = np.where(is_rival, distances, np.inf).argmin(axis=1)[:, None]
+        is_further = distances > np.take_along_axis(distances, rivals, 1) + _NEARER_SIZES * larger
+        has_rival = is_rival.any(axis=1, keepdims=True) & (since_s[rivals] <= seen_s)
+        allowed &= ~(has_rival & (is_further | (hidden_s > 0)))
+        costs = distances / reaches + np.log(larger / smaller) + np.nan_to_num(unlikeness) / ALIKE
+        standing = usual * (1 + 3 * np.minimum(seen_s - since_s, CONVINCING_S))
+        return {
+            box: self.tracks[at]
+            for box, at in best_pairs(allowed * scores * standing * np.exp(-costs)).items()
+        }
