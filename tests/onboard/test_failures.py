@@ -164,7 +164,7 @@ def test_a_thread_that_keeps_dying_ends_the_search(url, detector, tmp_path, monk
 
 def test_a_hung_camera_ends_the_search_with_a_gap(url, detector, tmp_path, monkeypatch):
     monkeypatch.setattr("sar_detect.sources.live._HUNG_S", 0.2)
-    monkeypatch.setattr("sar_detect.sources.live.open_source", lambda _: time.sleep(60))
+    monkeypatch.setattr("sar_detect.sources.capture.Source.open", lambda _: time.sleep(60))
     with pytest.raises(SarError, match="the camera hangs"):
         play(url, detector, tmp_path)
     assert [record.reason for record in read_records(tmp_path)] == ["the camera hangs"]

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from sar_detect.detections import Detections
+from sar_detect.search.looks import LOOK_SIZE, measure_looks
 from sar_detect.search.tracking import Tracker
 
 HD = (1920, 1080)
+COLOURS = (170, 60, 50), (50, 70, 150)
 
 
 def shift(x, y):
@@ -119,3 +121,73 @@ def test_tracks_do_not_pile_up():
     for n in range(600):
         tracker.update(boxes((100, 10, 0.9), (1000, 10, 0.05)), shift(0, 200), HD, n / 15)
     assert len(tracker.tracks) < 40
+
+
+RED, BLUE = (measure_looks(np.full((9, 9, 3), rgb, np.uint8), np.array([[0, 0, 9, 9]]))[0] for rgb in COLOURS)
+
+
+def follow(frames, fps=10, seed=0):
+    """Each frame gives x, y, score and look by name. The camera wanders. Gives each name's tracks."""
+    rng, tracker, numbers, camera_xy = np.random.default_rng(seed), Tracker(0.3), {}, np.zeros(2)
+    for n, people in enumerate(frames):
+        camera_xy = camera_xy + (step_xy := rng.normal(0, 8, 2))
+        found = boxes(
+            *[(*(camera_xy + np.array(p[:2]) + rng.normal(0, 1, 2)), p[2]) for p in people.values()]
+        )
+        looks = np.reshape([p[3] + rng.normal(0, 0.7, LOOK_SIZE) for p in people.values()], (-1, LOOK_SIZE))
+        for name, track in zip(people, tracker.update(found, shift(*step_xy), HD, n / fps, looks=looks)):
+            numbers.setdefault(name, set()).add(track.number)
+    return numbers
+
+
+@pytest.mark.parametrize("fps", [4, 10, 30])
+@pytest.mark.parametrize(
+    ("aside_px", "look", "hidden_s", "is_same"),
+    [
+        (0, RED, 2.5, True),
+        (0, BLUE, 2.5, False),
+        (0, BLUE, 0, False),
+        (150, RED, 2.5, False),
+        (0, RED, 6, False),
+        (0, RED * np.nan, 2.5, False),
+    ],
+)
+def test_only_the_same_look_on_the_same_course_continues_a_hidden_walker(
+    fps, aside_px, look, hidden_s, is_same
+):
+    def people(time_s):
+        if time_s < 2:
+            return {"first": (300 + 50 * time_s, 500, 0.9, RED)}
+        return {"second": (300 + 50 * time_s, 500 + aside_px, 0.9, look)} if time_s >= 2 + hidden_s else {}
+
+    numbers = follow([people(n / fps) for n in range(10 * fps)], fps)
+    assert numbers == {"first": {1}, "second": {1 if is_same else 2}}
+
+
+def test_someone_else_on_the_spot_where_a_person_stood_gets_their_own_track():
+    numbers = follow([{"a": (500, 500, 0.9, RED)}] * 20 + [{}] * 50 + [{"b": (500, 500, 0.9, BLUE)}] * 5)
+    assert numbers == {"a": {1}, "b": {2}}
+
+
+def test_a_hidden_walker_does_not_take_a_companion_in_the_same_uniform():
+    def people(n):
+        first = {"first": (300 + 5 * n, 500, 0.9, RED)} if n < 20 else {}
+        return {**first, **({"second": (300 + 5 * n, 545 - n, 0.9, RED)} if n >= 17 else {})}
+
+    assert follow([people(n) for n in range(60)]) == {"first": {1}, "second": {2}}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_walkers_who_cross_and_cast_shadows_keep_their_tracks(seed):
+    rng = np.random.default_rng(seed)
+    paces_xy, frames = rng.uniform(-8, 8, (2, 2)), []
+    for n in range(-30, 30):
+        (red_xy, blue_xy), people = (900, 500) + n * paces_xy, {}
+        for name, xy, look in ("red", red_xy, RED), ("blue", blue_xy, BLUE):
+            people.update({name: (*xy, 0.9, look)} if rng.random() < 0.8 or n < -25 else {})
+            people.update(
+                {f"by {name}": (*xy + 12, rng.uniform(0, 0.4), look / 2)} if rng.random() < 0.5 else {}
+            )
+        frames.append(people)
+    numbers = follow(frames, seed=seed)
+    assert len(numbers["red"]) == len(numbers["blue"]) == 1 and numbers["red"] != numbers["blue"]

@@ -46,7 +46,7 @@ def test_no_other_device_stands_in_for_the_one_named(opened):
         opened("win32", "device://HDMI")
     with pytest.raises(OSError, match="several devices"):
         opened("win32", "device://USB")
-    with pytest.raises(UsageError, match='has "Integrated Camera", "USB Video", "USB Video 4K"$'):
+    with pytest.raises(UsageError, match=r'has "Integrated Camera", "USB Video", "USB Video 4K"$'):
         check_source("device://")
 
 

@@ -94,7 +94,7 @@ def test_any_content_under_a_right_checksum_is_survived(seed):
 
 
 def test_the_sensors_angles_count_from_the_platform():
-    """Flying east, banked 20 degrees to the right, looking out along the right wing and 25 degrees below it."""
+    """Flying east, banked 20 degrees to the right, and looking 25 degrees below the right wing."""
     position = centre_of(
         tags_after({**LOOKING_DOWN, "heading": 90, "roll": 20, "sensor_yaw": 90, "sensor_pitch": -25})
     )

@@ -69,6 +69,7 @@ def _stream(args: argparse.Namespace, stop: threading.Event, on_turn: Callable[[
     from sar_detect.onboard.destinations import JsonLines, StatusLine
     from sar_detect.onboard.ground_video import GroundVideo
     from sar_detect.onboard.outbox import Outbox
+    from sar_detect.onboard.page_screen import PageScreen
     from sar_detect.onboard.recorder import Recorder
     from sar_detect.onboard.search import LiveSearch
 
@@ -85,6 +86,7 @@ def _stream(args: argparse.Namespace, stop: threading.Event, on_turn: Callable[[
         stack.callback(lambda: None if search.is_hung else detector.close())
         recorder = stack.enter_context(Recorder(args.out, args.max_disk_gb * 1e9))
         screens: list[Screen] = [link.screen for link in links if isinstance(link, GroundVideo)]
+        screens.append(stack.enter_context(PageScreen(args.out, search.health)))
         if args.annotate:
             screens.append(stack.enter_context(VideoFile(args.out / f"{search.id}.mp4", recorder)))
         video = stack.enter_context(AnnotatedVideo(screens))

@@ -13,9 +13,11 @@ from sar_detect.detector import Detector
 from sar_detect.errors import SarError, UsageError
 from sar_detect.mission.locating import Locator
 from sar_detect.onboard.alerts import Health
+from sar_detect.onboard.annotation import AnnotatedVideo
 from sar_detect.onboard.destinations import Callbacks
 from sar_detect.onboard.navigation import Navigation
 from sar_detect.onboard.outbox import Outbox
+from sar_detect.onboard.page_screen import PageScreen
 from sar_detect.onboard.recorder import Recorder
 from sar_detect.onboard.search import LiveSearch
 from sar_detect.sources.telemetry import Angles
@@ -54,6 +56,8 @@ def search_live(
                 f"the alert score must be from {detector.min_score:g} to under 1, not {alert_score:g}"
             )
         recorder = stack.enter_context(Recorder(Path(folder), max_disk_gb * 1e9))
-        search.run(detector, recorder, [outbox.post], stop or threading.Event(), None, alert_score, colours)
+        page = stack.enter_context(PageScreen(Path(folder), search.health))
+        video = stack.enter_context(AnnotatedVideo([page]))
+        search.run(detector, recorder, [outbox.post], stop or threading.Event(), video, alert_score, colours)
     if recorder.failure:
         raise SarError(f"the results in {folder} are not whole: {recorder.failure}")

@@ -21,6 +21,7 @@ from sar_detect.runtime.outcome import Search, Searched
 from sar_detect.runtime.workers import WORKERS, map_ahead
 from sar_detect.search.captures import Capture, Result, failed
 from sar_detect.search.clues import add_clues
+from sar_detect.search.looks import measure_looks
 from sar_detect.search.tracking import Track, Tracker
 from sar_detect.sources.thermal import is_too_fine_for_thermal, recognise_sensor
 from sar_detect.store.pictures import picture_name
@@ -138,7 +139,7 @@ class Pipeline:
             ranked = self._colours.rank(capture.scan)
             clues = add_clues(record, capture.shown, ranked, self._min_score, capture.keeps)
         if isinstance(record, FrameRecord):
-            to_picture = self._follow(record, capture.motion)
+            to_picture = self._follow(record, capture.motion, capture.shown)
         else:
             to_picture = [sighting for sighting in record.detections if not sighting.picture]
         if search is None:
@@ -183,10 +184,10 @@ class Pipeline:
         last.evidence = {**last.evidence, **news}
         return bool(news)
 
-    def _follow(self, record: FrameRecord, motion: np.ndarray | None) -> list[Sighting]:
+    def _follow(self, record: FrameRecord, motion: np.ndarray | None, rgb: np.ndarray) -> list[Sighting]:
         """Track a frame's sightings, drop its clutter, and give those that need a picture."""
         strong = {id(sighting) for sighting in record.detections}
-        tracked = self._track(record, motion)
+        tracked = self._track(record, motion, rgb)
         # Clutter that flickers for a frame or two would bury the finds, and fill the disk.
         least = _WORTH_KEEPING * self._min_score
         kept = {t: s for t, s in tracked.items() if id(s) in strong or t.evidence >= least or s.picture}
@@ -207,11 +208,14 @@ class Pipeline:
         rank = 2 * (sighting.score >= self._min_score) + (clearance >= CUT_CLEARANCE)
         return 2 * rank + sighting.score + 0.1 * min(clearance, 2)
 
-    def _track(self, record: FrameRecord, motion: np.ndarray | None) -> dict[Track, Sighting]:
+    def _track(
+        self, record: FrameRecord, motion: np.ndarray | None, rgb: np.ndarray | None = None
+    ) -> dict[Track, Sighting]:
         sightings = record.sightings
         boxes = Detections(boxes_of(sightings), np.array([sighting.score for sighting in sightings]))
         size_wh, are_clues = (record.width or 1, record.height or 1), [each.is_clue for each in sightings]
-        tracks = self.tracker.update(boxes, motion, size_wh, record.time_s, are_clues)
+        looks = measure_looks(rgb, boxes.xyxy) if rgb is not None and record.sensor == "colour" else None
+        tracks = self.tracker.update(boxes, motion, size_wh, record.time_s, are_clues, looks)
         for track, sighting in zip(tracks, sightings):  # an earlier run's number stands
             sighting.track = track.number = sighting.track or track.number
         return dict(zip(tracks, sightings))

@@ -25,7 +25,7 @@ _NETWORK = {
     "buffer_size": str(BUFFER_BYTES),
     "max_delay": "100000",
 }
-# Each wait for a caller ends by itself, so that no time-out cuts a greeting short. Sound may come before video.
+# Each wait for a caller ends by itself, so no time-out cuts a greeting short. Sound may come before video.
 _LISTENING = {"listen": "1", "timeout": "2", "analyzeduration": "1000000"}
 _LISTENING_TIMEOUTS_S = (15.0, 10.0)  # an app that has been hung up on may not call again by itself
 _SECRETS = (
@@ -43,8 +43,8 @@ def check_source(source: str) -> None:
     """Refuse at once what no amount of reconnecting would open."""
     if not (_is_pipeline(source) or _is_device(source) or _scheme(source) in _SCHEMES):
         raise UsageError(
-            f"{redact(source)}: no such file. A live source is a URL (rtsp://, udp://, rtp://, rtmp://...), a "
-            "device (device://NAME, /dev/video0), a Jetson's CSI camera (csi://0) or a GStreamer pipeline"
+            f"{redact(source)}: no such file. A live source is a URL (rtsp://, udp://, rtp://, rtmp://...), "
+            "a device (device://NAME, /dev/video0), a Jetson's CSI camera (csi://0) or a GStreamer pipeline"
         )
     if _scheme(source) == devices.SCHEME:
         devices.check_device(source)

@@ -34,7 +34,7 @@ def check_device(source: str) -> None:
 
 
 def open_device(source: str) -> Any:
-    """By its name, since numbers move on when a stick is unplugged, and the next is the laptop's own camera."""
+    """By name: when a stick is unplugged, its number may pass to the laptop's own camera."""
     (name, asked), devices = _parts(source), _devices()
     exact = [
         each for each in devices if name.casefold() in (each.name.casefold(), each.description.casefold())

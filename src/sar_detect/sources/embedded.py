@@ -27,9 +27,9 @@ def telemetry_of(video: Path) -> Telemetry | None:
     if beside and beside.fixes.times_s:
         return beside
     # Whoever reads the pictures reports a file that cannot be opened.
-    with suppress(av.FFmpegError, ValueError):
-        with av.open(str(video.absolute()), metadata_errors="replace") as container:
-            return _telemetry_inside(container, video.name) or beside
+    path = str(video.absolute())
+    with suppress(av.FFmpegError, ValueError), av.open(path, metadata_errors="replace") as container:
+        return _telemetry_inside(container, video.name) or beside
     return beside
 
 

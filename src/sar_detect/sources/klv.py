@@ -47,7 +47,7 @@ _DATUMS: tuple[Datum, ...] = ("sea-level", "ellipsoid")
 
 
 class KlvReader:
-    """Give it a stream's data in order, cut anywhere. Damaged sets, and those of other standards, are left."""
+    """Give it a stream's data in order, cut anywhere. Damaged sets and other standards are passed over."""
 
     def __init__(self, telemetry: Telemetry) -> None:
         self._telemetry, telemetry.height_is_over_ground = telemetry, True
@@ -140,7 +140,7 @@ def _aim(known: dict[str, float]) -> np.ndarray | None:
 
 
 def _height_m(known: dict[str, float], aim: np.ndarray | None) -> float:
-    """Above the ground in the middle of the picture. A sender that knows no terrain puts that at sea level."""
+    """Above the ground in mid-picture. A sender that knows no terrain puts that at sea level."""
     for datum in _DATUMS:
         if datum in known and abs(known.get(f"centre_{datum}", 0)) > 0.5:
             return known[datum] - known[f"centre_{datum}"]

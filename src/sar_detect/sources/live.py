@@ -185,7 +185,7 @@ class Camera(Background):
             with self._changed:
                 self._failure = f"{_SILENT} ({cause})"
             retry_s = _FIRST_RETRY_S if self._received > received else min(2 * retry_s, _LONGEST_RETRY_S)
-            # Whoever sends to us may begin at any moment, so only an attempt that failed at once needs a pause.
+            # A sender may begin at any moment, so only an attempt that failed at once is followed by a pause.
             self._stop.wait(_FIRST_RETRY_S + started_s - self.now_s if source.waits_for_sender else retry_s)
 
     def _receive(self, feed: Feed) -> None:

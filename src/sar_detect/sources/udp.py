@@ -1,7 +1,7 @@
 """Video that is sent to a UDP port, in whichever form, among whatever else arrives there.
 
 Left to itself, FFmpeg spends seconds guessing the format of garbage, and loses the key frames that come
-meanwhile. So it only receives the datagrams, and is shown those that belong to a stream that has been recognised.
+meanwhile. So it only receives the datagrams, and is then shown those of a stream that has been recognised.
 """
 
 from __future__ import annotations
