@@ -1,4 +1,4 @@
-"""Measure positions, merging and coverage: `python benchmarks/positions.py DATA`."""
+"""Measure positions, merging and coverage: `python -m benchmarks.positions DATA`."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from typing import Any, Callable
 import numpy as np
 import pyproj
 import shapely
-from registration import registered
 
+from benchmarks.registration import registered
 from sar_detect import Mission
 from sar_detect.detections import Detections
 from sar_detect.geo.areas import Area

@@ -1,7 +1,7 @@
-"""Measure registration on real flights: `python benchmarks/registration.py FLIGHTS PART...`.
+"""Measure registration on real flights: `python -m benchmarks.registration FLIGHTS PART...`.
 
 FLIGHTS holds a folder of photos for each of brighton, caliterra, lewis, garfield_msp and seneca.
-docs/positions.md says what each part measures. Times are processor time on one thread.
+docs/registration.md says what each part measures. Times are processor time on one thread.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ import argparse
 import json
 import re
 import shutil
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -21,8 +20,8 @@ from typing import Iterator
 import cv2
 import numpy as np
 import psutil
-from pasted_people import Truth, paste_people
 
+from benchmarks.pasted_people import Truth, paste_people
 from sar_detect import Mission, search_files
 from sar_detect.boxes import iou
 from sar_detect.geo.plane import Plane
@@ -214,7 +213,6 @@ def print_pasted(data: Path, work: Path) -> None:
 
 def print_growth(_: Path, work: Path, counts: tuple[int, ...] = (1_000, 20_000)) -> None:
     """On a simulated survey, from its features on."""
-    sys.path.append(str(Path(__file__).parents[1]))
     from tests.registration import flights
 
     for count in counts:
