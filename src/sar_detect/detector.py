@@ -22,6 +22,7 @@ from sar_detect.runtime.backends.choice import open_backend
 from sar_detect.runtime.hot_spots import with_hot_spots
 from sar_detect.runtime.options import adjusted_preset, checked_sizes, checked_weights
 from sar_detect.runtime.outcome import Search, Searched, merged
+from sar_detect.runtime.recalling import Recall
 from sar_detect.runtime.scales import PERSON_PX_LIMITS, SizeRange, default_person_px, thermal_person_px
 from sar_detect.runtime.sensor_models import SensorModels
 from sar_detect.runtime.workers import WORKERS, map_ahead
@@ -126,10 +127,17 @@ class Detector:
         return self._search([_as_picture(image)])[0].detections.with_min_score(self.min_score)
 
     def search(
-        self, rgb: np.ndarray, extra_person_px: SizeRange | None = None, sensor: Searched | None = None
+        self,
+        rgb: np.ndarray,
+        extra_person_px: SizeRange | None = None,
+        sensor: Searched | None = None,
+        recall: Recall | None = None,
     ) -> Search:
-        """Search an RGB array. `extra_person_px` widens the default sizes, say to suit a known height."""
-        return self._search([Picture(rgb, extra_person_px, sensor=sensor)])[0]
+        """Search an RGB array. `extra_person_px` widens the default sizes, say to suit a known height.
+
+        The frames of one live video may share a `recall`, which saves time where many people are in view.
+        """
+        return self._search([Picture(rgb, extra_person_px, sensor=sensor)], recall)[0]
 
     def search_many(
         self,
@@ -197,12 +205,14 @@ class Detector:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _search(self, pictures: Sequence[Any]) -> list[Search]:
+    def _search(self, pictures: Sequence[Any], recall: Recall | None = None) -> list[Search]:
         sensors = [
             self.sensor or getattr(picture, "sensor", None) or recognise_sensor(_checked_rgb(picture.rgb))
             for picture in pictures
         ]
-        colour = iter(self._in_colour([p for p, sensor in zip(pictures, sensors) if sensor != "thermal"]))
+        colour = iter(
+            self._in_colour([p for p, sensor in zip(pictures, sensors) if sensor != "thermal"], recall)
+        )
         thermal = iter(self._in_heat([p for p, sensor in zip(pictures, sensors) if sensor != "colour"]))
         return [
             self._of_both(picture.rgb, next(colour), next(thermal))
@@ -211,14 +221,14 @@ class Detector:
             for picture, sensor in zip(pictures, sensors)
         ]
 
-    def _in_colour(self, pictures: Sequence[Any]) -> list[Search]:
+    def _in_colour(self, pictures: Sequence[Any], recall: Recall | None) -> list[Search]:
         jobs, visibilities = [], []
         for picture in pictures:
             rgb, visibility = restore_and_judge(_checked_rgb(picture.rgb))
             visibilities.append(visibility)
             smallest, largest = default_person_px((rgb.shape[1], rgb.shape[0]))
             jobs.append((rgb, self._sizes(picture, max(smallest, self._preset.smallest_px), largest)))
-        searches = self._models.cascade("colour").search(jobs) if jobs else []
+        searches = self._models.cascade("colour").search(jobs, recall) if jobs else []
         return [
             replace(search, fault=v.fault, unseen=v.unseen, finders=("person",) * len(search.detections))
             for search, v in zip(searches, visibilities)

@@ -26,6 +26,7 @@ from sar_detect.onboard.navigation import Navigation
 from sar_detect.onboard.recorder import Recorder
 from sar_detect.registration.live import LiveSurvey
 from sar_detect.runtime.cascade import Search
+from sar_detect.runtime.recalling import Recall
 from sar_detect.search.captures import Capture, Result, failed, frame_capture, frame_tags, gap_record
 from sar_detect.search.newest import NewestOnly
 from sar_detect.search.pipeline import Pipeline, run_settings
@@ -176,8 +177,9 @@ class LiveSearch:
             self._tag(capture)
             capture.likes = self._likes
             self._pipeline.prepare(capture, capture.origin.rgb, path)
-            return detector.search(capture.origin.rgb, capture.extra_person_px, capture.sensor)
+            return detector.search(capture.origin.rgb, capture.extra_person_px, capture.sensor, recall)
 
+        recall = Recall()
         busy, path = self._busy, Path(self._camera.name) if self._camera.video else None
         while busy or not stop.is_set():
             self._on_turn()

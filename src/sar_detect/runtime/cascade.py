@@ -20,6 +20,7 @@ from sar_detect.runtime.model import Model
 from sar_detect.runtime.outcome import Search
 from sar_detect.runtime.predictors import Predictor
 from sar_detect.runtime.presets import Preset, View
+from sar_detect.runtime.recalling import Recall, Recalling
 from sar_detect.runtime.scales import UNDECLARED_PX, SizeRange
 from sar_detect.runtime.seams import unexplained
 from sar_detect.runtime.sifting import Sifting
@@ -37,6 +38,8 @@ class _Progress:
     sifting: Sifting | None
     judgement: Judgement | None
     spots: np.ndarray | None = None  # boxes that take the place of the scout's
+    recall: Recall | None = None
+    recalling: Recalling | None = None
     tasks: dict[Predictor, list[Task]] = field(default_factory=dict)
     votes: dict[Predictor, Detections] = field(default_factory=dict)
 
@@ -66,10 +69,12 @@ class Cascade:
             raise UsageError("no model is left with a vote: give an expert a weight above zero")
         self._experts = [v for v in self._predictors if staged and not dense and v.model.role == "expert"]
 
-    def search(self, pictures: Sequence[tuple[np.ndarray, SizeRange]]) -> list[Search]:
+    def search(
+        self, pictures: Sequence[tuple[np.ndarray, SizeRange]], recall: Recall | None = None
+    ) -> list[Search]:
         """Search each RGB array for its sizes of person. The pictures share batches, and the time taken."""
         steps = (self._survey, self._screen, self._confirm) if self._experts else (self._survey,)
-        return self._run([self._start(*picture) for picture in pictures], steps)
+        return self._run([self._start(*picture, recall=recall) for picture in pictures], steps)
 
     @property
     def can_look(self) -> bool:
@@ -80,10 +85,16 @@ class Cascade:
         """Search only round these boxes, as if the scout had found them."""
         return self._run([self._start(rgb, person_px, xyxy)], (self._screen, self._confirm))[0]
 
-    def _start(self, rgb: np.ndarray, person_px: SizeRange, spots: np.ndarray | None = None) -> _Progress:
+    def _start(
+        self,
+        rgb: np.ndarray,
+        person_px: SizeRange,
+        spots: np.ndarray | None = None,
+        recall: Recall | None = None,
+    ) -> _Progress:
         sifting = Sifting(self._sieve, rgb, self._preset, self._batch) if self._sieve else None
         judgement = Judgement(self._judge, rgb, self._preset, self._batch) if self._judge else None
-        return _Progress(rgb, person_px, sifting, judgement, spots)
+        return _Progress(rgb, person_px, sifting, judgement, spots, recall)
 
     def _run(self, searches: Sequence[_Progress], steps: Sequence[_Step]) -> list[Search]:
         stopwatch = Stopwatch()
@@ -101,7 +112,7 @@ class Cascade:
         fused = [self._fuse(search) for search in searches]
         fused = [s.sifting.without_ground(f) if s.sifting else f for s, f in zip(searches, fused)]
         stopwatch.lap("fusion")
-        fused = [s.judgement.rescored(f).best_first() if s.judgement else f for s, f in zip(searches, fused)]
+        fused = [self._judged(search, found) for search, found in zip(searches, fused)]
         stopwatch.lap("inference")
         timings_ms = {stage: total / len(searches) for stage, total in stopwatch.totals_ms.items()}
         return [self._report(search, found, timings_ms) for search, found in zip(searches, fused)]
@@ -130,18 +141,29 @@ class Cascade:
         if search.sifting and len(plausible) > _FEW_PLAUSIBLE:
             plausible, glimpsed = search.sifting.sift(plausible, for_good=True), search.sifting.sift(glimpsed)
         xyxy = glimpsed.xyxy
+        if search.recall:
+            search.recalling = Recalling(search.recall, search.rgb, plausible, search.judgement)
         if others and search.judgement:
             plausible = plausible[~search.judgement.ruled_out(plausible)]
         if others and search.judgement and preset.stops_when_sure:
             is_sure = plausible.scores > preset.sure_score
             is_sure[is_sure] = search.judgement.rescored(plausible[is_sure]).scores > preset.sure_score
             plausible = plausible[~is_sure]
+        if search.recalling:
+            plausible = search.recalling.without_recalled(plausible)
         if others:
             xyxy = np.vstack([plausible.xyxy, xyxy])
         return {
             predictor: predictor.tasks_round(xyxy, search.rgb, search.person_px, preset.second_window)
             for predictor in others or [first]
         }
+
+    def _judged(self, search: _Progress, fused: Detections) -> Detections:
+        fused = search.recalling.restored(fused) if search.recalling else fused
+        judged = search.judgement.rescored(fused) if search.judgement else fused
+        if search.recalling:
+            search.recalling.remember(fused, judged, self._preset)
+        return judged.best_first() if search.judgement or search.recalling else judged
 
     def _merge(self, parts: Sequence[Detections]) -> Detections:
         return nms(Detections.concatenate(parts), self._preset.nms_iou)

@@ -10,6 +10,8 @@ several that the judge has rejected, which holds on ground that no model was tra
 
 from __future__ import annotations
 
+from typing import Sequence
+
 import cv2
 import numpy as np
 
@@ -20,7 +22,7 @@ from sar_detect.runtime.model import Model
 from sar_detect.runtime.presets import Preset
 from sar_detect.runtime.scoring import logit, score_boxes, sigmoid
 
-_SAME_THING_IOU = 0.45
+SAME_THING_IOU = 0.45
 # A crowd has this many times more sure boxes than are sampled, and the judge doubts at most a quarter.
 _CROWD_SAMPLES, _MOST_DOUBTED = 2, 0.25
 _FLOOD_SAMPLES = 8
@@ -39,10 +41,21 @@ class Judgement:
         self._xyxy, self._logits = np.empty((0, 4), np.float32), np.empty(0, np.float32)
         self._embeddings = np.empty((0, judge.embedding_size), np.float32)
         self._is_crowd: bool | None = None
+        self._told = 0
 
     @property
     def input_pixels(self) -> int:
-        return len(self._xyxy) * self._judge.sizes.step**2
+        return (len(self._xyxy) - self._told) * self._judge.sizes.step**2
+
+    def tell(self, answers: Sequence[tuple[np.ndarray, float, np.ndarray]]) -> None:
+        """Boxes whose logits and embeddings are known from an earlier frame."""
+        if answers:
+            self._add(*(np.array(column, np.float32) for column in zip(*answers)))
+            self._told += len(answers)
+
+    def answers(self, xyxy: np.ndarray) -> list[tuple[float, np.ndarray] | None]:
+        """The logit and the embedding of each box that the judge has seen."""
+        return [(self._logits[at], self._embeddings[at]) if at >= 0 else None for at in self._matches(xyxy)]
 
     def rescored(self, found: Detections) -> Detections:
         """The same boxes, in the same order, with the judge's opinion in the scores of the plausible ones."""
@@ -89,11 +102,13 @@ class Judgement:
         return np.partition(cosines, -_LOOK_ALIKES)[:, -_LOOK_ALIKES:].mean(1)
 
     def _matches(self, xyxy: np.ndarray) -> np.ndarray:
-        return best_matches(xyxy, self._xyxy, _SAME_THING_IOU)
+        return best_matches(xyxy, self._xyxy, SAME_THING_IOU)
 
     def _ask(self, xyxy: np.ndarray) -> None:
         xyxy = xyxy[self._matches(xyxy) < 0]
         if len(xyxy):
-            logits, embeddings = score_boxes(self._judge, self._rgb, xyxy, self._batch)
-            self._xyxy, self._logits = np.vstack([self._xyxy, xyxy]), np.append(self._logits, logits)
-            self._embeddings = np.vstack([self._embeddings, embeddings])
+            self._add(xyxy, *score_boxes(self._judge, self._rgb, xyxy, self._batch))
+
+    def _add(self, xyxy: np.ndarray, logits: np.ndarray, embeddings: np.ndarray) -> None:
+        self._xyxy, self._logits = np.vstack([self._xyxy, xyxy]), np.append(self._logits, logits)
+        self._embeddings = np.vstack([self._embeddings, embeddings])

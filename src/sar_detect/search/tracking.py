@@ -1,8 +1,8 @@
 """Follows people from frame to frame, and weighs the evidence for each.
 
-Tracks ride on the ground's measured motion, and on their own pace over it. One that has been out of sight goes
-on only with someone who turns up where that pace leads, and who looks the same. In doubt a new track begins:
-a person may be told twice, but nobody may be taken for someone who has been told already.
+Tracks ride on the ground's measured motion, and on their own pace over it. One that has been out of sight
+goes on only with someone who turns up where that pace leads, and who looks the same. In doubt a new track
+begins: a person may be told twice, but nobody may be taken for someone who has been told already.
 
 The tracking libraries either need a newer Python than 3.8 (trackers), or have no wheels for the aircraft
 (norfair, through filterpy).

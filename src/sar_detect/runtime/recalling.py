@@ -1,0 +1,148 @@
+"""What the costly models said of the things in the last few frames of a live video.
+
+The scout and the first expert search every frame afresh. But a thing that still looks as it did would get
+the same answer from the other experts and the judge, so such things take turns at being asked about.
+"""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from sar_detect.boxes import centres, sizes_px
+from sar_detect.detections import Detections
+from sar_detect.runtime.fusion import best_matches
+from sar_detect.runtime.judging import SAME_THING_IOU, Judgement
+from sar_detect.runtime.presets import Preset
+from sar_detect.runtime.scoring import cut_windows, logit
+
+_TURNS = 2  # in each frame, so with no more things in view, nothing is ever recalled
+_DOUBTFUL_HASTE = 3  # their turns come this much sooner than those of sure people
+_MOST_FRAMES, _MOST_UNSEEN_FRAMES = 30, 6
+_PATCH_PX, _PATCH_PEOPLE, _FINER = 6, 1.3, 4
+_MOST_CHANGE = 0.5  # of a patch, as a share of its contrast
+_MOST_SIZE_RATIO = 1.3
+_MOST_RISE_LOGIT = 1.5  # in the first expert's score: someone may be coming out from cover
+_MOST_SHIFT = 0.1  # of the frame's longer side
+
+
+@dataclass(eq=False)
+class _Thing:
+    patch: np.ndarray
+    xy: np.ndarray
+    size_px: float
+    first_logit: float
+    score: float  # the experts', fused
+    opinion: tuple[float, np.ndarray] | None  # the judge's logit and embedding
+    is_sure: bool  # twice running
+    asked: int  # the frame in which it last had its turn
+    seen: int
+
+
+class Recall:
+    """Give one to each search of a live video's frames. Several may be under way."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.things: list[_Thing] = []
+        self.frame = 0
+
+
+class Recalling:
+    """One frame's use of a `Recall`. `plausible` are the first expert's boxes."""
+
+    def __init__(
+        self, recall: Recall, rgb: np.ndarray, plausible: Detections, judgement: Judgement | None
+    ) -> None:
+        self._recall, self._plausible, self._judgement = recall, plausible, judgement
+        self._patches = _patches(rgb, plausible.xyxy)
+        with recall.lock:
+            self._frame = recall.frame = recall.frame + 1
+            recall.things = [each for each in recall.things if self._frame - each.seen <= _MOST_UNSEEN_FRAMES]
+            self._known = self._recognise(recall.things, _MOST_SHIFT * max(rgb.shape))
+            self._recalled = self._take_turns()
+        self._is_recalled = np.isin(np.arange(len(plausible)), list(self._recalled))
+        if judgement:
+            judgement.tell(
+                [(plausible.xyxy[at], *t.opinion) for at, t in self._recalled.items() if t.opinion]
+            )
+
+    def without_recalled(self, found: Detections) -> Detections:
+        return found[best_matches(found.xyxy, self._plausible.xyxy[self._is_recalled], SAME_THING_IOU) < 0]
+
+    def restored(self, fused: Detections) -> Detections:
+        """With the experts' earlier scores for the things that they were spared."""
+        scores, places = fused.scores.copy(), best_matches(self._plausible.xyxy, fused.xyxy, SAME_THING_IOU)
+        for at, thing in self._recalled.items():
+            if places[at] >= 0:
+                scores[places[at]] = thing.score
+        return Detections(fused.xyxy, scores)
+
+    def remember(self, fused: Detections, judged: Detections, preset: Preset) -> None:
+        """`judged` has the boxes of `fused`, in the same order."""
+        xyxy = self._plausible.xyxy
+        places, xy, sizes = best_matches(xyxy, fused.xyxy, SAME_THING_IOU), centres(xyxy), sizes_px(xyxy)
+        # Whoever only the later experts see, in a neighbour's window, would be lost with that window.
+        others = np.setdiff1d(np.flatnonzero(judged.scores >= preset.min_score), places)
+        apart = np.abs(xy[:, None] - centres(fused.xyxy[others])).max(2)
+        is_kept = (places >= 0) & ~(apart < preset.second_window / 2 * sizes[:, None]).any(1)
+        opinions = self._judgement.answers(xyxy) if self._judgement else [None] * len(xyxy)
+        logits, new = logit(self._plausible.scores), []
+        for at in np.flatnonzero(is_kept & ~self._is_recalled).tolist():
+            is_sure = (
+                at in self._known
+                and min(judged.scores[places[at]], self._known[at].score) > preset.sure_score
+            )
+            said = float(logits[at]), float(fused.scores[places[at]]), opinions[at], bool(is_sure)
+            new.append(_Thing(self._patches[at], xy[at], sizes[at], *said, self._frame, self._frame))
+        for at, thing in self._recalled.items():
+            thing.opinion = opinions[at]
+        outdated = {thing for at, thing in self._known.items() if at not in self._recalled}
+        with self._recall.lock:
+            self._recall.things = [thing for thing in self._recall.things if thing not in outdated] + new
+
+    def _recognise(self, things: list[_Thing], reach_px: float) -> dict[int, _Thing]:
+        """By their pixels, which are all that the models' answers depend on."""
+        if not (things and len(self._plausible)):
+            return {}
+        xy, sizes = centres(self._plausible.xyxy), sizes_px(self._plausible.xyxy)
+        before = np.array([thing.patch for thing in things])
+        changes = cv2.batchDistance(self._patches, before, cv2.CV_32F, normType=cv2.NORM_L2, K=len(things))
+        ratios = sizes[:, None] / [thing.size_px for thing in things]
+        may_be = (np.maximum(ratios, 1 / ratios) < _MOST_SIZE_RATIO) & (
+            np.abs(xy[:, None] - [thing.xy for thing in things]).max(2) < reach_px
+        )
+        rises = logit(self._plausible.scores)[:, None] - [thing.first_logit for thing in things]
+        may_be &= (rises < _MOST_RISE_LOGIT) | [thing.is_sure for thing in things]
+        contrasts = np.linalg.norm(self._patches - self._patches.mean(1, keepdims=True), axis=1)
+        known = {}
+        for at, (distances, order) in enumerate(zip(*changes)):
+            for index in order[(distances <= _MOST_CHANGE * contrasts[at]) & may_be[at, order]].tolist():
+                if things[index].seen < self._frame:
+                    known[at], things[index].seen, things[index].xy = things[index], self._frame, xy[at]
+                    break
+        return known
+
+    def _take_turns(self) -> dict[int, _Thing]:
+        """Those of the known things that are not asked about in this frame."""
+
+        def urgency(at: int) -> int:
+            return (self._frame - self._known[at].asked) * (1 if self._known[at].is_sure else _DOUBTFUL_HASTE)
+
+        recalled = {}
+        for turn, at in enumerate(sorted(self._known, key=urgency, reverse=True)):
+            if turn < _TURNS or urgency(at) > _MOST_FRAMES:
+                self._known[at].asked = self._frame
+            else:
+                recalled[at] = self._known[at]
+        return recalled
+
+
+def _patches(rgb: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
+    """So coarse that the jitter of a box does not show."""
+    windows = cut_windows(rgb, xyxy, _FINER * _PATCH_PX, _PATCH_PEOPLE)
+    cells = windows.reshape(len(xyxy), _PATCH_PX, _FINER, _PATCH_PX, _FINER, 3)
+    return cells.mean((2, 4), dtype=np.float32).reshape(len(xyxy), 3 * _PATCH_PX**2)
