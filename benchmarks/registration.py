@@ -107,6 +107,7 @@ def apart_m(a: Position | Plane, b: Position | Sighting) -> float:
 
 def print_flights(data: Path, work: Path) -> None:
     count = 0
+    spent_s.clear()
     for name in FLIGHTS:
         records = registered(sorted((data / name).iterdir()), work)
         views, rows = {path: projection_of(record) for path, record in records.items()}, []
@@ -167,13 +168,13 @@ def pasted_flight(data: Path, work: Path, name: str) -> tuple[Mission, Truth]:
     return Mission(work / f"{name} results", weak_from=0), json.loads(truth.read_text())
 
 
-def people_in(find: Find, truth: Truth) -> list[int | None]:
-    """For each sighting, the pasted person that it shows."""
+def people_in(find: Find, truth: Truth) -> list[list[int]]:
+    """For each sighting, the pasted people that its box overlaps, the most first."""
     shown = []
     for record, seen in find.sightings:
         people = truth[Path(record.source).name]
         overlaps = iou(np.array([seen.box]), np.reshape([box for _, box in people], (-1, 4)))[0]
-        shown.append(people[overlaps.argmax()][0] if overlaps.max(initial=0) > SAME_BOX_IOU else None)
+        shown.append([people[at][0] for at in np.argsort(-overlaps) if overlaps[at] > SAME_BOX_IOU])
     return shown
 
 
@@ -188,22 +189,30 @@ def false_alarms(ranked: list[tuple[float, set]], people: int, share: float) -> 
 
 
 def print_pasted(data: Path, work: Path) -> None:
-    people, every, finds_of, mixed = 0, 0, Counter(), []
+    """Strictly, a box shows whom it overlaps most. Loosely, a box over two people may show either."""
+    people, every, mixed = 0, 0, Counter()
+    finds_of = {"strictly": Counter(), "loosely": Counter()}
     ranked: dict[str, list] = {"single photos": [], "finds by score": [], "finds by evidence": []}
     for name in FLIGHTS:
         mission, truth = pasted_flight(data, work, name)
         people += len({person for boxes in truth.values() for person, _ in boxes})
         for find in mission.finds():
             shown, every = people_in(find, truth), every + (not find.is_weak)
-            own = [set() if person is None else {(name, person)} for person in shown]
+            own = [{(name, person) for person in overlapped[:1]} for overlapped in shown]
             ranked["single photos"] += zip((seen.score for _, seen in find.sightings), own)
             ranked["finds by score"].append((find.score, set().union(*own)))
             ranked["finds by evidence"].append((find.evidence + (not find.is_weak), set().union(*own)))
             if any(own) and not find.is_weak:
-                finds_of.update(set().union(*own))
-                mixed.append(len(set(shown)) > 1)
-    print(f"{people} people: {len(finds_of)} give a find, {list(finds_of.values()).count(1)} exactly one")
-    print(f"{sum(mixed)} of their {len(mixed)} finds hold a box of something else; all finds: {every}")
+                ((person, _),) = Counter(overlapped[0] for overlapped in shown if overlapped).most_common(1)
+                finds_of["strictly"].update(set().union(*own))
+                finds_of["loosely"][name, person] += 1
+                mixed["strictly"] += any(overlapped[:1] != [person] for overlapped in shown)
+                mixed["loosely"] += any(person not in overlapped for overlapped in shown)
+    for way, counts in finds_of.items():
+        print(
+            f"{way}: of {people} people, {len(counts)} give a find and {list(counts.values()).count(1)} "
+            f"exactly one; {mixed[way]} of {every} finds mix a person with something else"
+        )
     for kind, items in ranked.items():
         print(
             f"false alarms at 80, 90 and 95% found, {kind}:",

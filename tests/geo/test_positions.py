@@ -223,8 +223,14 @@ def test_utm_and_mgrs_name_the_same_square_metre(lat, lon):
 @pytest.mark.parametrize("with_model", [True, False])
 def test_the_reference_flights_check_points(shared, with_model):
     pytest.importorskip("rasterio")
-    locator = Locator(shared / benchmark.REFERENCE / "dsm.tif" if with_model else None)
-    errors, radii = benchmark.check_points(shared, locator)
+    dem = shared / benchmark.REFERENCE / "dsm.tif" if with_model else None
+    errors, radii = benchmark.check_points(shared, Locator(dem, trust_tags=True))
     assert len(errors) == 60 and (errors <= radii).mean() >= 0.9
     assert np.median(radii) <= 4 * np.median(errors)
     assert np.median(errors) <= (2.5 if with_model else 5.5)
+    measured_errors, measured_radii = benchmark.check_points(shared, Locator(dem))
+    assert (
+        np.median(measured_errors) <= min(np.median(errors), 3)
+        and (measured_errors <= measured_radii).mean() >= 0.9
+    )
+    assert np.median(measured_radii) <= np.median(radii)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from benchmarks.positions import labelled_flight
 from sar_detect import Mission
 from sar_detect.geo.camera import Pose
+from sar_detect.mission.appearance import pack
 from tests.folders import finds_of, write
 from tests.geo.scenes import east_north, pose, searched
 
@@ -152,3 +153,11 @@ def test_tracks_merge_unless_they_share_a_frame():
 def test_a_find_s_position_is_that_of_the_sighting_that_it_shows():
     (find,) = finds_of([photo(0, [(0, 25)], [0.9]), photo(24, [(1, 25)], [0.7])])
     assert find.shown[1].score == 0.9 and east_north(find.position) == pytest.approx((0, 25), abs=0.1)
+
+
+@pytest.mark.parametrize(("likeness", "finds"), [(0.6, 1), (0.1, 2)])
+def test_things_of_one_colour_that_the_judge_tells_apart_do_not_merge(likeness, finds):
+    records = [searched(pose(north=north), [(2000, 1500 + 40 * north)]) for north in (0, 20)]
+    for record, vector in zip(records, [(1, 0), (likeness, (1 - likeness**2) ** 0.5)]):
+        (record.detections[0].embedding,), record.detections[0].colours = pack(np.array([vector])), b"\1\2"
+    assert len(finds_of(records)) == finds

@@ -1,5 +1,6 @@
 """Runs on pictures whose tags hold little more than a fix. North is up in `GROUND`."""
 
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -12,6 +13,7 @@ from sar_detect.cli.main import sar_detect
 from sar_detect.detections import Detections
 from sar_detect.geo.plane import Plane
 from sar_detect.mission.evidence import NOTHING_SEEN, sized, weighed
+from sar_detect.runtime.cascade import Cascade
 from sar_detect.search import registering
 from sar_detect.store.folder import SURVEY_FILE
 from tests.folders import clear_finds, read_frames
@@ -181,3 +183,18 @@ def test_subtitles_with_only_a_fix_place_live_video(command, tmp_path):
         at = Plane(46, 9).to_metres(np.array([[find.position.lon, find.position.lat]]))
         assert np.hypot(*(true_m - at).T).min() < min(find.position.error_m, 3)
     assert len(finds) == 3 and all(alert.error_m for alert in Mission("results").alerts.values())
+
+
+def test_a_box_that_repeats_a_person_joins_them_but_a_neighbour_does_not(command):
+    def search(self, *arguments, **options):
+        searches = real(self, *arguments, **options)
+        for at, each in enumerate(searches):
+            found = each.detections.with_min_score(0.5)
+            with_shadows = Detections(found.xyxy + np.array([0, 0, 0, 8]), found.scores / 2)
+            searches[at] = replace(each, detections=Detections.concatenate([found, with_shadows]))
+        return searches
+
+    real = Cascade.search
+    with mock.patch.object(Cascade, "search", search):
+        command("run", card("card"))
+    assert found() == places() and len(Mission("results").finds()) == len(PEOPLE)

@@ -7,9 +7,9 @@ from typing import Iterable
 
 from sar_detect.mission.association import WEAK_GATE, Anchors, group
 from sar_detect.mission.finds import Find, FindKey, Observation, Seen, is_reviewers, next_number
-from sar_detect.mission.repeats import absorb_strays, parts_of
+from sar_detect.mission.repeats import join_repeats
 from sar_detect.mission.reviews import Review
-from sar_detect.store.records import Alert, FrameRecord, PhotoRecord, PictureRecord, Sighting, WindowRecord
+from sar_detect.store.records import Alert, FrameRecord, PictureRecord, Sighting, WindowRecord
 
 MOST_WEAK_MERGED = 32  # a picture's other weak candidates stay single: in such clutter a fit means nothing
 _SETTLING_FRAMES = 300  # after so many, a track stays in its find: finding its best place takes too long
@@ -125,15 +125,10 @@ class Catalogue:
             else:
                 numbers[Find(key, members).observations[0]] = int(key)
         free = [each for each in every if each.group not in fixed and not each.seen[0][1].marked]
-        keys, followers = list(fixed), defaultdict(list)  # twins and parts stay together
-        photos = {
-            id(r): r for r, _ in (each.seen[0] for each in free) if isinstance(r, PhotoRecord) and r.measured
-        }
-        wholes = {id_: s.id for r in photos.values() for id_, s in parts_of(r.detections).items()}
+        keys, followers = list(fixed), defaultdict(list)  # twins stay together, whatever their positions
         for each in free:
-            leader = self._twin(each) or self.observations.get(wholes.get(each.seen[0][1].id, ""))
-            if leader in every:
-                followers[leader].append(each)
+            if (twin := self._twin(each)) in every:
+                followers[twin].append(each)
         following = {each for some in followers.values() for each in some}
         # As in `number_new`, what best fits a part that was split off starts a find.
         split = [
@@ -144,7 +139,7 @@ class Catalogue:
         groups = group(
             [e for e in free if e not in following], [*fixed.values(), *map(list, split)], followers
         )
-        absorb_strays(groups, len(fixed) + len(split))
+        join_repeats(groups, len(fixed) + len(split))
         for index, members in enumerate(groups):
             if not (members := [each for each in members if each in every]):
                 continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Sequence
 
 import numpy as np
@@ -10,11 +11,11 @@ import shapely
 from sar_detect.boxes import centres, iou, sizes_px
 from sar_detect.geo.plane import Plane
 from sar_detect.mission.finds import Observation
-from sar_detect.store.records import Sighting, boxes_of
+from sar_detect.store.records import PhotoRecord, Sighting, boxes_of
 
-_PART_SHARES = 0.55, 0.3  # of the smaller box that two share: if they are rivals in score, and if not
+_PART_SHARES = 0.7, 0.5  # of the smaller box that two share: if they are rivals in score, and if not
 _PART_APART_M, _RIVAL_SHARE, _MOST_COMPARED = 0.9, 0.7, 200
-_STRAY_APART_M, _STRAY_SHARE = 1.0, 0.25  # from a thing, and of the photos in which that was boxed
+_STRAY_APART_M, _STRAY_SHARE = 0.7, 0.25  # from a thing, and of the photos in which that was boxed
 
 
 def parts_of(sightings: Sequence[Sighting]) -> dict[str, Sighting]:
@@ -44,11 +45,35 @@ def parts_of(sightings: Sequence[Sighting]) -> dict[str, Sighting]:
     return wholes
 
 
-def absorb_strays(groups: Sequence[list[Observation]], fixed: int) -> None:
-    """Move a faint box or two into the thing right beside them, where many photos show that thing alone.
+def join_repeats(groups: Sequence[list[Observation]], fixed: int) -> None:
+    """Empty each group that repeats another into that one. The first `fixed` groups stay as they are."""
+    _join_parts(groups, fixed)
+    _join_strays(groups, fixed)
 
-    The first `fixed` groups stay as they are.
-    """
+
+def _join_parts(groups: Sequence[list[Observation]], fixed: int) -> None:
+    """By most of the photos that have both, since in a few, two people side by side overlap too."""
+    seen = [(at, *each.seen[0]) for at in range(fixed, len(groups)) for each in groups[at]]
+    group_of = {sighting.id: at for at, _, sighting in seen}
+    photos = {
+        record.key: record for _, record, _ in seen if isinstance(record, PhotoRecord) and record.measured
+    }
+    votes = Counter(
+        frozenset((group_of[part], group_of[whole.id]))
+        for record in photos.values()
+        for part, whole in parts_of(record.detections).items()
+        if part in group_of and whole.id in group_of
+    )
+    views = {at: {each.seen[0][0].key for each in groups[at]} for pair in votes for at in pair}
+    for pair, count in votes.most_common():
+        lesser, *greater = sorted(pair, key=lambda at: sum(each.score for each in groups[at]))
+        if greater and groups[lesser] and 2 * count >= len(views[lesser] & views[greater[0]]):
+            groups[greater[0]].extend(groups[lesser])
+            groups[lesser].clear()
+
+
+def _join_strays(groups: Sequence[list[Observation]], fixed: int) -> None:
+    """A faint box or two right beside a thing that many photos show alone."""
     bests = {
         at: max(members, key=lambda each: each.score).seen[0] for at, members in enumerate(groups) if members
     }
