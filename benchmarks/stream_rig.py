@@ -54,6 +54,7 @@ def add_flight_arguments(parser: argparse.ArgumentParser, size: str, fps: int = 
     parser.allow_abbrev = False  # what is not known here goes to `sar-detect stream`
     parser.add_argument("labels", nargs="+", type=Path, help="labelled photos to fly over")
     parser.add_argument("--empty", action="store_true", help="cut out the stretches that may show somebody")
+    parser.add_argument("--people", type=int, default=0, help="paste on people until so many are in view")
     parser.add_argument("--size", default=size, help="of the frames (default: %(default)s)")
     parser.add_argument("--fps", type=int, default=fps, help="of the video (default: %(default)s)")
 
@@ -64,9 +65,10 @@ def flight_over(args: argparse.Namespace, seconds: float = math.inf) -> tuple[Pa
     Also gives the people's boxes, in pixels of its first frame. The clip is cached, being slow to encode.
     """
     width, height = map(int, args.size.split("x"))
-    columns, people, length = [], [], 0
+    columns, people, length, cut_outs = [], [], 0, []
     for photo in (photo for file in args.labels for photo in read_labels(file)):
         rgb = read_photo(photo.path)
+        cut_outs += [_cut_out(rgb, box) for box in photo.xyxy] if args.people else []
         for left in np.linspace(0, rgb.shape[1] - width, rgb.shape[1] // width, dtype=int):
             column, xyxy = rgb[:, left : left + width], photo.xyxy
             if args.empty:
@@ -81,12 +83,34 @@ def flight_over(args: argparse.Namespace, seconds: float = math.inf) -> tuple[Pa
             people.append(boxes[abs(centres(boxes)[:, 0] - width / 2) < width / 2])
     px_a_second = SPEED_M_S / METRES_A_PIXEL
     ground = np.concatenate(columns)[-int(min(length, height + seconds * px_a_second)) :]
+    if args.people:
+        pasted = _paste(ground, cut_outs, round(args.people * len(ground) / height))
+        people = [pasted + np.tile([0, height - len(ground)], 2)]
     name = f"{args.size}-{args.fps}-{hashlib.sha256(ground).hexdigest()[:12]}.mp4"
     clip = user_cache_path("sar-detect", ensure_exists=True) / f"flight-{name}"
     if not clip.exists():
         write_video(clip.with_name(name), pan(ground, height, px_a_second / args.fps), args.fps)
         clip.with_name(name).rename(clip)
     return clip, np.concatenate(people)
+
+
+def _cut_out(rgb: np.ndarray, box: np.ndarray) -> np.ndarray:
+    x1, y1, x2, y2 = np.maximum(box + np.repeat([-MARGIN_PX, MARGIN_PX], 2), 0).astype(int)
+    return rgb[y1:y2, x1:x2].copy()
+
+
+def _paste(ground: np.ndarray, cut_outs: list[np.ndarray], count: int) -> np.ndarray:
+    """Spread evenly, each blended in over its margin. Gives their boxes."""
+    boxes = []
+    for number, cut_out in zip(range(count), itertools.cycle(cut_outs)):
+        height, width = cut_out.shape[:2]
+        x, y = int(number * 0.382 % 1 * (ground.shape[1] - width)), number * (len(ground) - height) // count
+        ramps = (np.minimum(np.arange(side), np.arange(side)[::-1]) / MARGIN_PX for side in (height, width))
+        share = np.minimum.outer(*ramps).clip(0, 1)[..., None]
+        place = ground[y : y + height, x : x + width]
+        place[:] = share * cut_out + (1 - share) * place
+        boxes.append([x + MARGIN_PX, y + MARGIN_PX, x + width - MARGIN_PX, y + height - MARGIN_PX])
+    return np.array(boxes)
 
 
 class RtspServer:

@@ -105,6 +105,12 @@ def test_a_stream_that_has_stopped_gives_way_to_another_without_losing_its_first
     assert_begins(clips["h265"], frames_from(port))
 
 
+def test_a_sender_that_was_cut_off_and_starts_again_is_trusted_from_its_first_frame(clips):
+    sent = datagrams_of(clips["h264"], "mpegts")
+    frames = frames_from(port_with(sent[:-1] + garbage(100) + sent))
+    assert_begins(clips["h264"], frames[-12:])
+
+
 @pytest.mark.parametrize("codec", ["h264", "h265"])
 @pytest.mark.parametrize("seed", range(3))
 def test_rtp_is_put_in_order_across_the_wrap_of_its_numbers(clips, codec, seed):

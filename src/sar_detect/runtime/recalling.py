@@ -21,7 +21,7 @@ from sar_detect.runtime.scoring import cut_windows, logit
 
 _TURNS = 2  # in each frame, so with no more things in view, nothing is ever recalled
 _DOUBTFUL_HASTE = 3  # their turns come this much sooner than those of sure people
-_MOST_FRAMES, _MOST_UNSEEN_FRAMES = 30, 6
+_MOST_FRAMES, _MOST_UNSEEN_FRAMES = 30, 15
 _PATCH_PX, _PATCH_PEOPLE, _FINER = 6, 1.3, 4
 _MOST_CHANGE = 0.5  # of a patch, as a share of its contrast
 _MOST_SIZE_RATIO = 1.3

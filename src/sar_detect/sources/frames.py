@@ -94,6 +94,10 @@ class Decoder:
     def decode(self, packet: av.Packet) -> list[Frame]:
         if packet.is_corrupt or (self._codec.name in _NO_ZERO_RUNS and _SECTOR in bytes(packet).strip(b"\0")):
             self.note_loss(packet.pts)
+        elif packet.is_keyframe and (packet.pts or 0) < (
+            self._damage_pts or 0
+        ):  # the clock has started again
+            self._damage_pts = None
         try:
             return [self._frame(picture) for picture in self._codec.decode(packet)]
         except av.FFmpegError:

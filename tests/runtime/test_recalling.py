@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from sar_detect import Detector
+from sar_detect.runtime.recalling import Recall
+from tests.models import blob_model, judge_model
+from tests.runtime.test_judging import scene, windows_judged
+
+SPOTS = np.array([(x, y, x + 30, y + 30) for x in range(50, 600, 120) for y in (60, 220)])
+
+
+@pytest.fixture(scope="module")
+def detector(tmp_path_factory):
+    folder, roles = tmp_path_factory.mktemp("models"), (("scout", 0.9), ("expert", 0.5), ("expert", 0.9))
+    models = [blob_model(folder / f"{at}.onnx", role, score=score) for at, (role, score) in enumerate(roles)]
+    return Detector([*models, judge_model(folder / "judge.onnx")], "live")
+
+
+def by_place(search):
+    order = np.lexsort(search.detections.xyxy.round(-1).T)
+    return np.column_stack([search.detections.scores, search.embeddings])[order]
+
+
+def test_a_crowded_flight_gets_the_same_scores_for_a_part_of_the_work(detector):
+    recall, judged, large_px = Recall(), [], []
+    for frame in range(6):
+        spots = SPOTS + np.array([0, 20, 0, 20]) * frame
+        rgb = scene(spots[:7], spots[7:])
+        search, afresh = detector.search(rgb, recall=recall), detector.search(rgb)
+        np.testing.assert_allclose(by_place(search), by_place(afresh), atol=0.03)
+        judged.append(windows_judged(search))
+        large_px.append(search.model_pixels[2] / afresh.model_pixels[2])
+    assert judged == [10, 2, 2, 2, 2, 2] and max(large_px[1:]) < 0.5
+
+
+def test_a_person_in_the_place_of_a_rejected_stone_is_judged_at_once(detector):
+    recall = Recall()
+    detector.search(scene([], SPOTS), recall=recall)
+    search = detector.search(scene(SPOTS, []), recall=recall)
+    assert (search.detections.scores > 0.7).sum() == len(SPOTS)
+
+
+def test_with_two_in_view_every_frame_is_judged_afresh(detector):
+    recall = Recall()
+    assert [windows_judged(detector.search(scene(SPOTS[:2], []), recall=recall)) for _ in range(3)] == [2] * 3
