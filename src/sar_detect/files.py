@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import time
 import uuid
 from pathlib import Path
+
+_PAUSES_S = (0.01, 0.03, 0.1, 0.3, 1, 2) if os.name == "nt" else ()
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -15,6 +18,19 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(partial: Path, path: Path) -> None:
+    """Windows refuses while either is open, as it briefly is in another thread, OneDrive or a scanner."""
+    for pause_s in (*_PAUSES_S, None):
+        try:
+            partial.replace(path)
+            return
+        except PermissionError as error:
+            if pause_s is None:
+                reason = f"{error.strerror}; is it open in another program?"
+                raise PermissionError(error.errno, reason, str(path)) from None
+            time.sleep(pause_s)
