@@ -55,7 +55,8 @@ class Judgement:
 
     def answers(self, xyxy: np.ndarray) -> list[tuple[float, np.ndarray] | None]:
         """The logit and the embedding of each box that the judge has seen."""
-        return [(self._logits[at], self._embeddings[at]) if at >= 0 else None for at in self._matches(xyxy)]
+        places = self._matches(xyxy).tolist()
+        return [(float(self._logits[at]), self._embeddings[at]) if at >= 0 else None for at in places]
 
     def rescored(self, found: Detections) -> Detections:
         """The same boxes, in the same order, with the judge's opinion in the scores of the plausible ones."""
@@ -97,7 +98,7 @@ class Judgement:
         if len(rejects) < _LOOK_ALIKES:
             return np.zeros_like(self._logits)
         # NumPy's product would leave threads spinning on the cores that the models need.
-        cosines = cv2.gemm(self._embeddings, self._embeddings[rejects], 1, None, 0, flags=cv2.GEMM_2_T)
+        cosines = cv2.gemm(self._embeddings, self._embeddings[rejects], 1, np.empty(0), 0, flags=cv2.GEMM_2_T)
         cosines[intersections(self._xyxy, self._xyxy[rejects]) > 0] = 0  # itself, or a part of itself
         return np.partition(cosines, -_LOOK_ALIKES)[:, -_LOOK_ALIKES:].mean(1)
 
