@@ -6,9 +6,11 @@ from collections import defaultdict
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from sar_detect.bench.random_networks import SIZES, write_random_network
+from sar_detect.engines.check import drawn_pictures
 from sar_detect.engines.plan import decoding_layers, make_plan
 from sar_detect.engines.profiles import profiles_for
 from sar_detect.engines.variants import decoding_inputs, fp32_original, variant
@@ -109,6 +111,28 @@ def test_the_rules_of_8_2_refuse_a_model_as_it_is_stored(tmp_path):
     reasons = " ".join(refusals(load_model(random_model(tmp_path / "model.onnx")), "8.2"))
     assert "UINT8" in reasons
     assert "must be an initializer" in reasons
+
+
+@pytest.mark.parametrize(("name", "failure"), [("expert", "numScales"), ("scout", "depthwise")])
+def test_the_int8_forms_that_tensorrt_8_cannot_build_are_cured_at_no_loss(name, failure):
+    stored = load_model(int8_form(BUNDLED / f"{name}.onnx"))
+    assert failure in " ".join(refusals(stored, "8.5"))
+    cured = variant(stored, "int8", takes_uint8=True, strongly_typed=False)
+    options, pixels = onnxruntime.SessionOptions(), drawn_pictures()[0][None, :256, :256]
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    exact, before, after = (
+        onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"images": pixels})[0]
+        for model in (fp32_original(stored), stored, cured)
+    )
+    assert np.abs(after - exact).mean() <= 1.02 * np.abs(before - exact).mean()
+
+
+def test_the_bundled_engines_buffers_are_small_even_where_pixels_go_up_as_floats():
+    pixels = sum(
+        max(np.prod(profile.largest) for profile in profiles_for(load_model(path)))
+        for path in BUNDLED.glob("*.onnx")
+    )
+    assert pixels * 4 * 4 < 200e6  # two lanes, each on the host and on the device
 
 
 def test_a_strongly_typed_engine_really_has_fp16_weights(rtx, tmp_path):

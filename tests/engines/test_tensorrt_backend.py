@@ -1,14 +1,20 @@
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import groupby
 
 import numpy as np
 import pytest
 
 from sar_detect import Detector
+from sar_detect.engines.profiles import profiles_for
 from sar_detect.errors import SarError, UsageError
+from sar_detect.models.bundle import bundled_model
+from sar_detect.models.graphs import load_model
 from sar_detect.runtime.backends.tensorrt.backend import TensorRTBackend
 from sar_detect.runtime.backends.tensorrt.engine_file import card_path
+from sar_detect.runtime.backends.tensorrt.routing import Router
 from sar_detect.runtime.presets import PRESETS
 from tests.engines.conftest import GENERATIONS, unchecked_engine
 from tests.engines.doubles.bindings import make_tensorrt
@@ -48,18 +54,19 @@ def test_every_preset_with_tta_and_an_ensemble_finds_what_the_cpu_finds(machine,
 def test_bytes_go_up_where_they_can_and_half_floats_come_back(engine, machine, generation):
     with closing(TensorRTBackend(engine)) as backend:
         (outputs,) = backend.infer(random_batches([(1, 64, 64)]))
-        sent, *received = (block.filled for block in machine.memory.values() if block.filled)
+        _scratch, sent, *received = (block.filled for block in machine.memory.values() if block.filled)
     assert sent == 64 * 64 * 3 * (4 if generation == "8.2" else 1)
     assert received == [2 * output.size for output in outputs]
 
 
 def test_the_next_batch_is_on_its_way_before_the_last_is_waited_for(engine, machine):
     with closing(TensorRTBackend(engine)) as backend:
-        list(backend.infer(random_batches([(2, 64, 64)])))
+        list(backend.infer(random_batches([(1, 64, 64)])))
         allocations = machine.allocations
         machine.history.clear()
-        list(backend.infer(random_batches([(2, 64, 64)] * 3)))
+        list(backend.infer(random_batches([(1, 64, 64)] * 3)))
         steps = [step for step in machine.history if step != "download"]
+        steps = [step for step, _ in groupby(steps)]
         assert steps == [
             "upload",
             "compute",
@@ -69,10 +76,52 @@ def test_the_next_batch_is_on_its_way_before_the_last_is_waited_for(engine, mach
             "upload",
             "compute",
             "wait",
-            "wait",
         ]
         list(backend.infer(random_batches([(7, 32, 96), (1, 512, 512)])))
         assert machine.allocations == allocations
+
+
+@every_generation
+def test_a_steady_flight_changes_no_shape(machine, tmp_path):
+    models = blob_cascade(tmp_path)
+    crowds = [
+        [(x, y, x + 26, y + 30) for x in range(20, 100 * n, 100) for y in (50, 300)] for n in (1, 6, 3, 7)
+    ]
+    frames = [picture_with(people, (1100, 400)) for people in crowds]
+    with Detector([unchecked_engine(model) for model in models], "live", person_px=(16, 200)) as detector:
+        for frame in frames[:2]:
+            detector.detect(frame)
+        machine.history.clear()
+        assert [len(detector.detect(frame)) for frame in frames] == [len(people) for people in crowds]
+    assert "compute" in machine.history
+    assert "reshape" not in machine.history
+
+
+def test_each_scale_of_tile_keeps_a_context_and_windows_come_in_two_lengths():
+    def router(name):
+        return Router(profiles_for(load_model(bundled_model(name))))
+
+    scout, tiles = router("scout"), [(992, 1024, 3), (560, 992, 3), (176, 320, 3)]
+    frames = [[list(scout.split(1, tile)) for tile in tiles] for _ in range(3)]
+    assert frames == [[[(0, 1)], [(1, 1)], [(2, 1)]]] * 3
+    expert = router("expert")
+    assert list(expert.split(3, (80, 80, 3))) == [(0, 3)]
+    assert list(expert.split(42, (80, 80, 3))) == [(1, 32), (0, 8), (0, 2)]
+    assert list(expert.split(2, (80, 400, 3))) == [(2, 1)] * 2
+
+
+def test_another_frame_can_queue_its_batch_while_one_is_waited_for(engine, machine):
+    with closing(TensorRTBackend(engine)) as backend, ThreadPoolExecutor(1) as pool:
+        batches, others = random_batches([(1, 64, 64)]), []
+        list(backend.infer(batches))
+
+        def search_another():
+            machine.while_waiting = lambda: None
+            others.extend(pool.submit(lambda: list(backend.infer(batches))).result(10))
+
+        machine.while_waiting = search_another
+        (outputs,) = backend.infer(batches)
+    np.testing.assert_array_equal(outputs[0], others[0][0])
 
 
 def test_closing_frees_everything_even_in_mid_search(engine, machine):
@@ -108,7 +157,7 @@ def test_a_gpu_that_fails_in_mid_search_is_an_error(engine, machine):
 
 
 def test_running_out_of_memory_leaves_nothing_behind(engine, machine):
-    machine.memory_bytes = 20 << 20
+    machine.memory_bytes = 10 << 20
     with pytest.raises(SarError, match="out of memory"):
         TensorRTBackend(engine)
     assert not machine.live
@@ -164,6 +213,16 @@ def test_a_batch_shorter_than_the_engine_takes_is_padded(machine, tmp_path):
     with closing(TensorRTBackend(engine)) as backend:
         results = backend.infer(random_batches([(1, 32, 32), (6, 32, 32)]))
         assert [len(outputs[0]) for outputs in results] == [1, 6]
+
+
+def test_an_engine_of_free_batch_length_from_an_earlier_build_still_runs(machine, tmp_path):
+    profiles = [
+        [(1, 16, 16, 3), (n, side, side, 3), (n, side, side, 3)] for n, side in [(64, 128), (2, 1536)]
+    ]
+    engine = unchecked_engine(blob_model(tmp_path / "model.onnx", "expert"), profiles=profiles)
+    with closing(TensorRTBackend(engine)) as backend:
+        results = backend.infer(random_batches([(70, 32, 32), (3, 160, 32), (1, 32, 32)]))
+        assert [len(outputs[0]) for outputs in results] == [70, 3, 1]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

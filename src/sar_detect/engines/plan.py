@@ -7,11 +7,10 @@ from typing import Any, Callable, Sequence
 
 import onnx
 
-from sar_detect.engines.profiles import Profile
 from sar_detect.engines.variants import decoding_inputs, variant
 from sar_detect.errors import SarError
 from sar_detect.files import write_atomically
-from sar_detect.runtime.backends.tensorrt.versions import TensorRT
+from sar_detect.runtime.backends.tensorrt.versions import Profile, TensorRT
 
 
 def make_plan(
@@ -46,8 +45,14 @@ def make_plan(
         config.add_optimization_profile(profile)
     timings = _load_timings(config, timing_cache)
 
-    tensorrt.take_errors()  # a stale timing cache leaves some that explain nothing below
-    plan = builder.build_serialized_network(network, config)
+    # A layer may have no kernel but a library's, so they come back if need be, the largest last.
+    for left_out in dict.fromkeys([tensorrt.libraries, tensorrt.libraries[:1], ()]):
+        for library in tensorrt.libraries:
+            tensorrt.allow_library(config, library, library not in left_out)
+        tensorrt.take_errors()  # a stale timing cache leaves some that explain nothing below
+        plan = builder.build_serialized_network(network, config)
+        if plan is not None:
+            break
     if plan is None:
         raise SarError(
             f"TensorRT {tensorrt.version} could not build the engine. If memory ran short, close the desktop "

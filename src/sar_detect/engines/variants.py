@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from sar_detect.engines.int8_cures import cure_int8
 from sar_detect.models.graphs import fold_constants, network_body, replace_nodes
 from sar_detect.models.quantization import restore_float_biases
 
@@ -19,6 +20,8 @@ def variant(
 ) -> onnx.ModelProto:
     """Box decoding, where the graph has any, is fp32 in every variant."""
     model = _in_fp32(model)
+    if precision == "int8":
+        cure_int8(model.graph, keeps_depthwise=strongly_typed)
     if not takes_uint8:
         _take_floats(model.graph)
     if precision == "fp16" and strongly_typed:

@@ -11,7 +11,7 @@ import copy
 import json
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Collection, Mapping, Sequence
+from typing import Any, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -97,9 +97,9 @@ def quantize(model: onnx.ModelProto, calibration: Calibration) -> onnx.ModelProt
     return result
 
 
-def restore_float_biases(graph: onnx.GraphProto) -> None:
-    """Undo, in place, the corrections that suit only rounded weights."""
-    for node in graph.node:
+def restore_float_biases(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto] | None = None) -> None:
+    """Undo, in place, the corrections that suit only rounded weights: of these nodes, or of all."""
+    for node in graph.node if nodes is None else nodes:
         if node.doc_string.startswith(_FLOAT_BIAS):
             bias = np.array(json.loads(node.doc_string[len(_FLOAT_BIAS) :]))
             _set_bias(graph, node, bias, "float_bias")

@@ -16,14 +16,17 @@ _GENERATIONS_WITH = {
         IExecutionContext.set_binding_shape IExecutionContext.get_binding_shape
         IExecutionContext.execute_async_v2""",
     _UP_TO_10: """BuilderFlag.FP16 BuilderFlag.INT8 NetworkDefinitionCreationFlag.EXPLICIT_BATCH
-        ILayer.precision ILayer.set_output_type""",
+        ILayer.precision ILayer.set_output_type TacticSource.CUBLAS TacticSource.CUBLAS_LT TacticSource.CUDNN
+        ICudaEngine.device_memory_size ICudaEngine.create_execution_context_without_device_memory""",
     ("8.5", "10"): "BuilderFlag.OBEY_PRECISION_CONSTRAINTS",
     _FROM_8_5: """DataType.UINT8 MemoryPoolType TensorIOMode IBuilderConfig.set_memory_pool_limit
         ICudaEngine.num_io_tensors ICudaEngine.get_tensor_name ICudaEngine.get_tensor_mode
         ICudaEngine.get_tensor_dtype ICudaEngine.get_tensor_shape ICudaEngine.get_tensor_profile_shape
         IExecutionContext.set_input_shape IExecutionContext.get_tensor_shape
         IExecutionContext.set_tensor_address IExecutionContext.execute_async_v3""",
-    _FROM_10: "IProgressMonitor IBuilderConfig.progress_monitor NetworkDefinitionCreationFlag.STRONGLY_TYPED",
+    _FROM_10: """IProgressMonitor IBuilderConfig.progress_monitor NetworkDefinitionCreationFlag.STRONGLY_TYPED
+        ExecutionContextAllocationStrategy
+        ICudaEngine.device_memory_size_v2 IExecutionContext.set_device_memory""",
 }
 _ENUMS = {
     "DataType": "FLOAT HALF INT32 UINT8",
@@ -31,6 +34,8 @@ _ENUMS = {
     "NetworkDefinitionCreationFlag": "EXPLICIT_BATCH STRONGLY_TYPED",
     "MemoryPoolType": "WORKSPACE",
     "TensorIOMode": "INPUT OUTPUT",
+    "TacticSource": "CUBLAS CUBLAS_LT CUDNN",
+    "ExecutionContextAllocationStrategy": "USER_MANAGED",
 }
 
 
@@ -51,6 +56,8 @@ def make_tensorrt(machine, generation):
         members = {key: value for key, value in vars(template).items() if f"{name}.{key}" not in absent}
         del members["__dict__"], members["__weakref__"]
         setattr(trt, name, type(name, (), {**members, "_trt": trt, "__setattr__": _set_known_attribute}))
+    if generation in _UP_TO_8:  # there it takes no strategy, and so cannot share memory
+        del trt.ICudaEngine.create_execution_context
     for name in absent.intersection(vars(trt)):
         delattr(trt, name)
     return trt

@@ -104,12 +104,20 @@ class IBuilderConfig:
 
     def __init__(self):
         self._flags, self._profiles, self._workspace, self._timings = {"TF32"}, [], None, None
+        self._sources = 0b11111 if self._trt._generation.startswith("8") else 0b11000
 
     def set_flag(self, flag):
         self._flags.add(flag.name)
 
     def clear_flag(self, flag):
         self._flags.discard(flag.name)
+
+    def get_tactic_sources(self):
+        return self._sources
+
+    def set_tactic_sources(self, tactic_sources):
+        self._sources = tactic_sources
+        return True
 
     def set_memory_pool_limit(self, pool, pool_size):
         self._workspace = pool_size
@@ -163,6 +171,11 @@ class Builder:
             )
             return None
 
+        libraries = sorted(source.name for source in trt.TacticSource if config._sources >> source & 1)
+        if not machine.needed_libraries.issubset(libraries):
+            self._logger.log(trt.ILogger.Severity.ERROR, "Could not find any implementation for node")
+            return None
+
         monitor = getattr(config, "progress_monitor", None)
         if monitor:
             monitor.phase_start("Timing kernels", None, 1)
@@ -175,6 +188,7 @@ class Builder:
             "version": trt.__version__,
             "compute": list(machine.compute_capability),
             "profiles": [profile._shapes for profile in config._profiles],
+            "libraries": libraries,
             "flags": sorted(config._flags),
             "fp32": [name for layer in network._layers for name in layer._pinned if obeyed],
         }

@@ -28,6 +28,9 @@ class Machine:
         self.has_driver = True
         self.broken = False
         self.distort = lambda output: output  # stands for a faulty kernel
+        self.needed_libraries = set()  # stands for a layer with no kernel of TensorRT's own
+        self.while_waiting = lambda: None
+        self.lock = threading.RLock()  # a thread may wait for an event while another queues work
         self.faults = []
         self.live = {}  # all that must be freed, by id
         self.memory = {}  # device allocations, by address
@@ -80,12 +83,14 @@ class Machine:
 
     def wait(self, clock):
         self.call("synchronize")
-        self.history.append("wait")
-        _merge(self.host_clock, clock)
-        done = [entry for entry in self.unfinished if self.has_finished(*entry[:2])]
-        self.unfinished = [entry for entry in self.unfinished if not self.has_finished(*entry[:2])]
-        for _, _, finish in done:
-            finish()
+        self.while_waiting()
+        with self.lock:
+            self.history.append("wait")
+            _merge(self.host_clock, clock)
+            done = [entry for entry in self.unfinished if self.has_finished(*entry[:2])]
+            self.unfinished = [entry for entry in self.unfinished if not self.has_finished(*entry[:2])]
+            for _, _, finish in done:
+                finish()
 
     def has_finished(self, stream_handle, tick):
         return self.host_clock.get(stream_handle, 0) >= tick
@@ -224,12 +229,14 @@ class Queue:
     def begin(self, what):
         self.machine.call(what)
         self.machine.history.append(what)
-        _merge(self.clock, self.machine.host_clock)
+        with self.machine.lock:
+            _merge(self.clock, self.machine.host_clock)
         self.clock[self.handle] += 1
         return self
 
     def then(self, finish):
-        self.machine.unfinished.append((self.handle, self.clock[self.handle], finish))
+        with self.machine.lock:
+            self.machine.unfinished.append((self.handle, self.clock[self.handle], finish))
 
 
 def as_module(name, *parts, **values):

@@ -47,6 +47,24 @@ def refusals(model, generation):
                 yield f"{node.name}: only nearest and linear, with constant scales"
         if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
             yield from _quantizer_refusals(node, constants, generation)
+    if generation.startswith("8"):
+        yield from _int8_failures(graph, constants, makers)
+
+
+def _int8_failures(graph, constants, makers):
+    """What NVIDIA's tracker reports of the builder, in its numbers 4008, 3385 and 4060."""
+    readers = [name for node in graph.node for name in node.input]
+    for node in graph.node:
+        is_int8 = bool(node.input) and makers.get(node.input[0]) == "DequantizeLinear"
+        if is_int8 and node.op_type == "MaxPool" and readers.count(node.output[0]) > 1:
+            yield f"{node.name}: Assertion numScales == mGlobRefs.scale.count() failed"
+        if node.op_type == "Conv" and makers.get(node.input[1]) == "DequantizeLinear":
+            groups = max(
+                (attribute.i for attribute in node.attribute if attribute.name == "group"), default=1
+            )
+            scales = next(each.input[1] for each in graph.node if each.output[0] == node.input[1])
+            if 1 < groups == constants[scales].dims[0]:
+                yield f"{node.name}: Could not find any implementation for an int8 depthwise convolution"
 
 
 def _quantizer_refusals(node, constants, generation):
@@ -54,7 +72,7 @@ def _quantizer_refusals(node, constants, generation):
         yield f"{node.name}: needs a constant scale and zero point"
         return
     scale, zero = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
-    if zero.dtype != "int8" or zero.any() or not (scale > 0).all():
+    if zero.dtype != "int8" or zero.any() or not (scale.astype("float16") > 0).all():
         yield f"{node.name}: only symmetric int8 with positive scales"
     if scale.size > 1 and [attribute.i for attribute in node.attribute if attribute.name == "axis"] != [0]:
         yield f"{node.name}: scales for each channel only on axis 0"

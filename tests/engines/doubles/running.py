@@ -1,6 +1,7 @@
 """The stand-in's engines and execution contexts. As real ones do, they log a failure and return."""
 
 import copy
+import ctypes
 import json
 from math import prod
 
@@ -10,6 +11,7 @@ import onnxruntime
 from onnx import TensorProto, helper
 
 MAGIC = b"ftrt"
+SCRATCH_BYTES = 256
 
 
 def data_type(trt, element_type):
@@ -46,8 +48,10 @@ class ICudaEngine:
     num_optimization_profiles = property(lambda self: max(len(self._header["profiles"]), 1))
     num_io_tensors = property(lambda self: len(self._ends))
     num_bindings = property(lambda self: len(self._ends) * self.num_optimization_profiles)
+    device_memory_size = device_memory_size_v2 = SCRATCH_BYTES
 
     def __init__(self, header, model, refuse):
+        self._taken_profiles = set()
         self._trt._machine.hold(self)
         self._header, self._model, self._refuse = header, onnx.load_from_string(model), refuse
         self._ends = [*self._model.graph.input, *self._model.graph.output]
@@ -59,7 +63,11 @@ class ICudaEngine:
     def __del__(self):
         self._trt._machine.release(self)
 
-    def create_execution_context(self):
+    def create_execution_context(self, strategy):
+        assert strategy == self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        return self._trt.IExecutionContext(self)
+
+    def create_execution_context_without_device_memory(self):
         return self._trt.IExecutionContext(self)
 
     def get_tensor_name(self, index):
@@ -107,10 +115,15 @@ class ICudaEngine:
 
 
 class IExecutionContext:
+    """As on version 8, each needs a profile of its own, and only the first is given one."""
+
     def __init__(self, engine):
         self._machine = self._trt._machine
         self._machine.hold(self)
-        self._engine, self._profile, self._addresses, self._last_run = engine, 0, {}, (0, 0)
+        self._engine, self._profile, self._addresses, self._last_run = engine, None, {}, (0, 0)
+        self._scratch = None
+        if not engine._taken_profiles:
+            self._take(0)
         shape = declared_shape(engine._ends[0])
         self._shapes = None if -1 in shape else engine._shapes_for(shape)
 
@@ -120,7 +133,26 @@ class IExecutionContext:
     def set_optimization_profile_async(self, profile_index, stream_handle):
         self._require_idle()
         assert 0 <= profile_index < self._engine.num_optimization_profiles
-        self._profile, self._shapes = profile_index, None
+        self._take(profile_index)
+        self._shapes = None
+
+    def set_device_memory(self, memory, size):
+        assert type(memory) is int and size >= SCRATCH_BYTES
+        self._scratch = memory
+
+    def _point_to(self, memory):
+        if self._trt._generation == "8.2":
+            signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+            memory = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(memory, None)
+        assert type(memory) is int
+        self._scratch = memory
+
+    device_memory = property(None, _point_to)
+
+    def _take(self, profile):
+        self._machine.require(profile not in self._engine._taken_profiles, "another context has the profile")
+        self._engine._taken_profiles ^= {self._profile, profile} - {None}
+        self._profile = profile
 
     def set_input_shape(self, name, shape):
         assert name == self._engine._names[0]
@@ -161,6 +193,7 @@ class IExecutionContext:
 
     def _reshape(self, shape):
         self._require_idle()
+        self._machine.history.append("reshape")
         low, _, high = self._engine._header["profiles"][self._profile]
         if len(shape) != len(low) or not all(a <= size <= b for a, size, b in zip(low, shape, high)):
             self._engine._refuse(f"{shape} is outside the profile")
@@ -177,6 +210,9 @@ class IExecutionContext:
             queue.clock.get(self._last_run[0], 0) >= self._last_run[1], "one context ran twice at once"
         )
         self._last_run = (stream_handle, queue.clock[stream_handle])
+
+        machine.require(self._scratch, "ran with no scratch memory")
+        machine.use(queue, self._scratch, SCRATCH_BYTES, writes=True)
 
         dtype = np.dtype(helper.tensor_dtype_to_np_dtype(engine._ends[0].type.tensor_type.elem_type))
         size = prod(self._shapes[0]) * dtype.itemsize

@@ -35,6 +35,10 @@ class Backend(ABC):
         The arrays yielded are valid until the next are asked for.
         """
 
+    def longest_batch(self, picture: tuple[int, ...]) -> int | None:
+        """How many pictures of this shape it runs at once, where that is limited, as in an engine."""
+        return None
+
     @abstractmethod
     def close(self) -> None:
         """Free all that it holds. Closing twice is harmless."""

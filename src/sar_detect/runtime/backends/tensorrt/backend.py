@@ -17,6 +17,7 @@ from sar_detect.models.spec import METADATA_KEY
 from sar_detect.runtime.backends.base import Backend, TensorInfo
 from sar_detect.runtime.backends.tensorrt.engine_file import EngineCard, read_engine
 from sar_detect.runtime.backends.tensorrt.gpu import Gpu, open_gpu
+from sar_detect.runtime.backends.tensorrt.routing import Router
 from sar_detect.runtime.backends.tensorrt.session import Job, Session
 from sar_detect.runtime.backends.tensorrt.versions import Bindings, Shape, TensorRT, load_tensorrt
 
@@ -57,6 +58,9 @@ class TensorRTBackend(Backend):
         if ahead:
             yield self._outputs(ahead)
 
+    def longest_batch(self, picture: Shape) -> int | None:
+        return max(map(self._router.length, self._router.fitting(picture)), default=None)
+
     def close(self) -> None:
         with self._lock:
             self._release()
@@ -71,14 +75,7 @@ class TensorRTBackend(Backend):
                 "built it: build it here from its ONNX model, with `sar-detect build`. "
                 f"TensorRT said: {tensorrt.take_errors()}"
             )
-        context = engine.create_execution_context()
-        if context is None:
-            del engine
-            raise SarError(
-                f"the GPU has no room for {self._path}. Close other programs that use it. "
-                f"TensorRT said: {tensorrt.take_errors()}"
-            )
-        return tensorrt.bindings(engine, context)
+        return tensorrt.bindings(engine)
 
     def _describe(self, bindings: Bindings) -> None:
         tensors = bindings.inputs + bindings.outputs
@@ -90,11 +87,13 @@ class TensorRTBackend(Backend):
             TensorInfo(name, np.dtype(dtype), tuple(None if size < 0 else size for size in shape))
             for name, dtype, shape in bindings.outputs
         )
-        self._limits = self._session.limits
+        self._limits = [(profile.smallest, profile.largest) for profile in self._session.profiles]
+        self._router = Router(self._session.profiles)
         # A size that the graph leaves free is fixed all the same if the profiles allow only one.
         allowed = zip(*(shape for limits in self._limits for shape in limits))
         shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in allowed)
-        name, dtype, _ = bindings.inputs[0]
+        name, dtype, declared = bindings.inputs[0]
+        shape = (None if declared[0] < 0 else shape[0], *shape[1:])
         # Our models take bytes. On TensorRT 8.2 they are widened on their way to the GPU.
         self.input = TensorInfo(name, np.dtype(np.uint8 if METADATA_KEY in self.metadata else dtype), shape)
         low, high = max(self._limits, key=lambda limits: prod(limits[1][1:]))
@@ -102,22 +101,28 @@ class TensorRTBackend(Backend):
         self.min_wh, self.max_wh = (low[x], low[y]), (high[x], high[y])
 
     def _submit(self, batch: np.ndarray) -> list[Job]:
-        profile = self._profile_for(batch)
-        step = self._limits[profile][1][0]
+        self._check(batch)
+        jobs = []
         with self._turn() as session:
-            return [session.submit(batch[at : at + step], profile) for at in range(0, len(batch), step)]
+            for profile, count in self._router.split(len(batch), batch.shape[1:]):
+                jobs.append(session.submit(batch[:count], profile))
+                batch = batch[count:]
+        return jobs
 
     def _outputs(self, jobs: list[Job]) -> list[np.ndarray]:
+        # The wait is outside the lock, so that another frame's batch can queue up behind this one.
+        with self._gpu.current():
+            jobs[-1].wait()
         with self._turn() as session:
             parts = [session.result(job) for job in jobs]
         return parts[0] if len(parts) == 1 else [np.concatenate(output) for output in zip(*parts)]
 
-    def _profile_for(self, batch: np.ndarray) -> int:
-        if batch.dtype == self.input.dtype and batch.ndim == 4 and len(batch):
-            for profile, (low, high) in enumerate(self._limits):
-                if all(a <= size <= b for a, size, b in zip(low[1:], batch.shape[1:], high[1:])):
-                    return profile
-        sizes = " or ".join(f"{_words(low[1:])} to {_words(high[1:])}" for low, high in self._limits)
+    def _check(self, batch: np.ndarray) -> None:
+        is_pictures = batch.dtype == self.input.dtype and batch.ndim == 4 and len(batch)
+        if is_pictures and self._router.fitting(batch.shape[1:]):
+            return
+        ranges = (f"{_words(low[1:])} to {_words(high[1:])}" for low, high in self._limits)
+        sizes = " or ".join(dict.fromkeys(ranges))
         raise UsageError(
             f"{self._path} takes {self.input.dtype} pictures of {sizes}, "
             f"not {batch.dtype} ones of {_words(batch.shape[1:])}"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Sequence
 import numpy as np
 
 from sar_detect.errors import SarError
-from sar_detect.runtime.backends.tensorrt.versions import Bindings, Shape, TensorRT
+from sar_detect.runtime.backends.tensorrt.versions import Bindings, Profile, Shape, TensorRT
 
 
 @dataclass
@@ -18,7 +18,14 @@ class Job:
 
     count: int
     output_shapes: list[Shape]
+    lane: Lane
     outputs: list[np.ndarray] | None = None
+
+    def wait(self) -> None:
+        """Needs no lock."""
+        downloaded = vars(self.lane).get("downloaded")  # a closed lane has none
+        if downloaded and self.outputs is None:
+            downloaded.synchronize()
 
 
 class Buffer(NamedTuple):
@@ -53,17 +60,23 @@ class Session:
         self._allocations: list[Any] = []
         self._input_name, _, shape = bindings.inputs[0]
         self._dynamic = -1 in shape
-        self._shape: Shape | None = None
-        self._output_shapes: list[Shape] = []
         profiles = range(bindings.profile_count)
-        self.limits = [bindings.input_limits(p) for p in profiles] if self._dynamic else [(shape, shape)]
+        self.profiles = [bindings.profile(p) if self._dynamic else Profile(*[shape] * 3) for p in profiles]
+        self._shapes: list[Shape | None] = [None for _ in profiles]  # that each one's context is set to
+        self._output_shapes: list[list[Shape]] = [[] for _ in profiles]
 
     def allocate(self) -> None:
-        """Make every buffer, once, large enough for any profile."""
+        """Make every context and buffer, once, large enough for any profile."""
+        self._allocations.append(self._cuda.mem_alloc(max(self._bindings.scratch_bytes, 1)))
         largest = []
-        for profile, (_, high) in enumerate(self.limits):
-            self._reshape(profile, high)
-            largest.append([prod(shape) for shape in (high, *self._output_shapes)])
+        for number, profile in enumerate(self.profiles):
+            if not self._bindings.add_context(int(self._allocations[0]), self._compute.handle):
+                raise SarError(
+                    "the GPU has no room for it. Close other programs that use it. "
+                    f"TensorRT said: {self._tensorrt.take_errors()}"
+                )
+            self._reshape(number, profile.largest)
+            largest.append([prod(shape) for shape in (profile.largest, *self._output_shapes[number])])
         tensors = self._bindings.inputs + self._bindings.outputs
         for lane in self._lanes:
             for (name, dtype, _), sizes in zip(tensors, zip(*largest)):
@@ -76,7 +89,7 @@ class Session:
         """Copy the batch, and queue its upload, its computation and its download."""
         lane = self._lanes[0]
         self._collect(lane)  # for its owner, who may be another thread
-        shape = (max(len(batch), self.limits[profile][0][0]), *batch.shape[1:])
+        shape = (max(len(batch), self.profiles[profile].smallest[0]), *batch.shape[1:])
         source = lane.buffers[self._input_name]
         pixels = source.view(shape)
         pixels[: len(batch)] = batch
@@ -87,24 +100,23 @@ class Session:
             self._reshape(profile, shape)
             self._compute.wait_for_event(lane.uploaded)
             addresses = {name: int(buffer.device) for name, buffer in lane.buffers.items()}
-            if not self._bindings.enqueue(addresses, self._compute.handle):
+            if not self._bindings.enqueue(profile, addresses, self._compute.handle):
                 raise SarError(f"the GPU failed to run the engine: {self._tensorrt.take_errors()}")
         except SarError:
             lane.stream.synchronize()  # or the next batch would overwrite the one being uploaded
             raise
         lane.computed.record(self._compute)
         lane.stream.wait_for_event(lane.computed)
-        for buffer, output_shape in self._outputs(lane, self._output_shapes):
+        for buffer, output_shape in self._outputs(lane, self._output_shapes[profile]):
             self._cuda.memcpy_dtoh_async(buffer.view(output_shape), buffer.device, lane.stream)
         lane.downloaded.record(lane.stream)
-        lane.job = Job(len(batch), self._output_shapes)
+        lane.job = Job(len(batch), self._output_shapes[profile], lane)
         self._lanes.reverse()
         return lane.job
 
     def result(self, job: Job) -> list[np.ndarray]:
-        for lane in self._lanes:
-            if lane.job is job:
-                self._collect(lane)
+        if job.outputs is None:
+            self._collect(job.lane)
         assert job.outputs is not None
         return job.outputs
 
@@ -115,8 +127,8 @@ class Session:
         self._compute.synchronize()
         for allocation in self._allocations:
             allocation.free()
-        # Streams, events and TensorRT's objects go with their last reference: the context before its engine.
-        self._bindings.context = None
+        # Streams, events and TensorRT's objects go with their last reference: contexts before their engine.
+        self._bindings.contexts.clear()
         self._bindings.engine = None
         vars(self).clear()
 
@@ -132,16 +144,15 @@ class Session:
         return [(lane.buffers[name], shape) for (name, _, _), shape in zip(self._bindings.outputs, shapes)]
 
     def _reshape(self, profile: int, shape: Shape) -> None:
-        if shape == self._shape and profile == self._bindings.profile:
+        if shape == self._shapes[profile]:
             return
-        self._shape = None
+        self._shapes[profile] = None
         if self._dynamic:
             # NVIDIA does not promise that a context may be reshaped while it runs.
             self._lanes[1].computed.synchronize()
-            self._bindings.use_profile(profile, self._compute.handle)
-            if not self._bindings.set_input_shape(shape):
+            if not self._bindings.set_input_shape(profile, shape):
                 raise SarError(f"the engine refused a batch of shape {shape}: {self._tensorrt.take_errors()}")
-        self._output_shapes = self._bindings.output_shapes()
-        if any(size < 0 for output in self._output_shapes for size in output):
+        self._output_shapes[profile] = self._bindings.output_shapes(profile)
+        if any(size < 0 for output in self._output_shapes[profile] for size in output):
             raise SarError("the size of its output depends on the picture: export the model without NMS")
-        self._shape = shape
+        self._shapes[profile] = shape

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import logging
 from abc import ABC, abstractmethod
 from collections import deque
 from functools import lru_cache
-from typing import Any, Callable, Sequence, Tuple
+from typing import Any, Callable, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
@@ -19,6 +20,14 @@ Shape = Tuple[int, ...]
 _DTYPES = {"FLOAT": np.float32, "HALF": np.float16, "UINT8": np.uint8}
 
 
+class Profile(NamedTuple):
+    """The batches that an execution context takes. TensorRT picks its kernels for the usual one."""
+
+    smallest: Shape
+    usual: Shape
+    largest: Shape
+
+
 class TensorRT:
     """The installed bindings, `trt`, and the one logger that a process may give them."""
 
@@ -27,6 +36,8 @@ class TensorRT:
         self.version: str = trt.__version__
         self.takes_uint8 = hasattr(trt.DataType, "UINT8")
         self.strongly_typed = not hasattr(trt.BuilderFlag, "FP16")  # the graph's own types set the precision
+        # Version 8 loads these for their kernels, and so takes hundreds of megabytes. Later ones do not.
+        self.libraries = ("CUDNN", "CUBLAS", "CUBLAS_LT") if hasattr(trt.BuilderFlag, "STRICT_TYPES") else ()
         self._errors: deque[str] = deque(maxlen=4)
         self.logger = _logger(trt, self._errors)
 
@@ -47,6 +58,10 @@ class TensorRT:
             config.set_memory_pool_limit(self.trt.MemoryPoolType.WORKSPACE, size_bytes)
         else:
             config.max_workspace_size = size_bytes
+
+    def allow_library(self, config: Any, name: str, is_allowed: bool) -> None:
+        bit, sources = 1 << int(getattr(self.trt.TacticSource, name)), config.get_tactic_sources()
+        config.set_tactic_sources(sources | bit if is_allowed else sources & ~bit)
 
     def set_precision(self, config: Any, precision: str, fp32_layers: Sequence[Any]) -> None:
         flags = self.trt.BuilderFlag
@@ -71,42 +86,64 @@ class TensorRT:
         if hasattr(self.trt, "IProgressMonitor"):
             config.progress_monitor = _monitor(self.trt, report)
 
-    def bindings(self, engine: Any, context: Any) -> Bindings:
-        kind = NamedBindings if hasattr(engine, "num_io_tensors") else IndexedBindings
-        return kind(self.trt, engine, context)
+    def bindings(self, engine: Any) -> Bindings:
+        return (NamedBindings if hasattr(engine, "num_io_tensors") else IndexedBindings)(self.trt, engine)
 
 
 class Bindings(ABC):
-    """An engine's tensors and its execution context. `inputs` and `outputs` hold (name, dtype, shape)."""
+    """An engine's tensors, and an execution context for each profile.
 
-    def __init__(self, trt: Any, engine: Any, context: Any) -> None:
-        self.trt, self.engine, self.context = trt, engine, context
+    `inputs` and `outputs` hold (name, dtype, shape).
+    """
+
+    def __init__(self, trt: Any, engine: Any) -> None:
+        self.trt, self.engine = trt, engine
+        self.contexts: list[Any] = []
         self.profile_count: int = engine.num_optimization_profiles
-        self.profile = 0
         self.inputs: list[tuple[str, Any, Shape]] = []
         self.outputs: list[tuple[str, Any, Shape]] = []
         for name, is_input, dtype, shape in self._tensors():
             (self.inputs if is_input else self.outputs).append((name, _DTYPES.get(dtype.name), tuple(shape)))
+        self._is_sized = hasattr(trt.IExecutionContext, "set_device_memory")  # from 10.1 on
+        self.scratch_bytes: int = (
+            engine.device_memory_size_v2 if self._is_sized else engine.device_memory_size
+        )
 
-    def use_profile(self, profile: int, stream_handle: int) -> None:
-        if profile != self.profile:
-            self.context.set_optimization_profile_async(profile, stream_handle)  # raises when it fails
-            self.profile = profile
+    def add_context(self, scratch_address: int, stream_handle: int) -> bool:
+        """For the next profile. The contexts take turns on one stream, so they share scratch memory."""
+        if self._is_sized:
+            strategy = self.trt.ExecutionContextAllocationStrategy.USER_MANAGED
+            self.contexts.append(self.engine.create_execution_context(strategy))
+        else:
+            self.contexts.append(self.engine.create_execution_context_without_device_memory())
+        profile, context = len(self.contexts) - 1, self.contexts[-1]
+        if context is None:
+            return False
+        if self._is_sized:
+            context.set_device_memory(scratch_address, self.scratch_bytes)
+        else:
+            context.device_memory = self._pointer(scratch_address)
+        if profile:
+            context.set_optimization_profile_async(profile, stream_handle)  # raises when it fails
+        return True
+
+    def _pointer(self, address: int) -> Any:
+        return address
 
     @abstractmethod
     def _tensors(self) -> list[tuple[str, bool, Any, Any]]: ...
 
     @abstractmethod
-    def input_limits(self, profile: int) -> tuple[Shape, Shape]: ...
+    def profile(self, profile: int) -> Profile: ...
 
     @abstractmethod
-    def set_input_shape(self, shape: Shape) -> bool: ...
+    def set_input_shape(self, profile: int, shape: Shape) -> bool: ...
 
     @abstractmethod
-    def output_shapes(self) -> list[Shape]: ...
+    def output_shapes(self, profile: int) -> list[Shape]: ...
 
     @abstractmethod
-    def enqueue(self, addresses: dict[str, int], stream_handle: int) -> bool: ...
+    def enqueue(self, profile: int, addresses: dict[str, int], stream_handle: int) -> bool: ...
 
 
 class NamedBindings(Bindings):
@@ -124,19 +161,19 @@ class NamedBindings(Bindings):
             for name in map(engine.get_tensor_name, range(engine.num_io_tensors))
         ]
 
-    def input_limits(self, profile: int) -> tuple[Shape, Shape]:
-        low, _, high = self.engine.get_tensor_profile_shape(self.inputs[0][0], profile)
-        return tuple(low), tuple(high)
+    def profile(self, profile: int) -> Profile:
+        return Profile(*map(tuple, self.engine.get_tensor_profile_shape(self.inputs[0][0], profile)))
 
-    def set_input_shape(self, shape: Shape) -> bool:
-        return self.context.set_input_shape(self.inputs[0][0], shape)
+    def set_input_shape(self, profile: int, shape: Shape) -> bool:
+        return self.contexts[profile].set_input_shape(self.inputs[0][0], shape)
 
-    def output_shapes(self) -> list[Shape]:
-        return [tuple(self.context.get_tensor_shape(name)) for name, _, _ in self.outputs]
+    def output_shapes(self, profile: int) -> list[Shape]:
+        return [tuple(self.contexts[profile].get_tensor_shape(name)) for name, _, _ in self.outputs]
 
-    def enqueue(self, addresses: dict[str, int], stream_handle: int) -> bool:
-        placed = all(self.context.set_tensor_address(name, address) for name, address in addresses.items())
-        return placed and self.context.execute_async_v3(stream_handle)
+    def enqueue(self, profile: int, addresses: dict[str, int], stream_handle: int) -> bool:
+        context = self.contexts[profile]
+        placed = all(context.set_tensor_address(name, address) for name, address in addresses.items())
+        return placed and context.execute_async_v3(stream_handle)
 
 
 class IndexedBindings(Bindings):
@@ -154,25 +191,30 @@ class IndexedBindings(Bindings):
             for index in range(engine.num_bindings // self.profile_count)
         ]
 
-    def input_limits(self, profile: int) -> tuple[Shape, Shape]:
-        low, _, high = self.engine.get_profile_shape(profile, self._index(self.inputs[0][0], profile))
-        return tuple(low), tuple(high)
+    def profile(self, profile: int) -> Profile:
+        shapes = self.engine.get_profile_shape(profile, self._index(self.inputs[0][0], profile))
+        return Profile(*map(tuple, shapes))
 
-    def set_input_shape(self, shape: Shape) -> bool:
-        return self.context.set_binding_shape(self._index(self.inputs[0][0], self.profile), shape)
+    def set_input_shape(self, profile: int, shape: Shape) -> bool:
+        return self.contexts[profile].set_binding_shape(self._index(self.inputs[0][0], profile), shape)
 
-    def output_shapes(self) -> list[Shape]:
-        indices = [self._index(name, self.profile) for name, _, _ in self.outputs]
-        return [tuple(self.context.get_binding_shape(index)) for index in indices]
+    def output_shapes(self, profile: int) -> list[Shape]:
+        indices = [self._index(name, profile) for name, _, _ in self.outputs]
+        return [tuple(self.contexts[profile].get_binding_shape(index)) for index in indices]
 
-    def enqueue(self, addresses: dict[str, int], stream_handle: int) -> bool:
+    def enqueue(self, profile: int, addresses: dict[str, int], stream_handle: int) -> bool:
         bindings = [0] * self.engine.num_bindings
         for name, address in addresses.items():
-            bindings[self._index(name, self.profile)] = address
-        return self.context.execute_async_v2(bindings, stream_handle)
+            bindings[self._index(name, profile)] = address
+        return self.contexts[profile].execute_async_v2(bindings, stream_handle)
 
     def _index(self, name: str, profile: int) -> int:
         return self.engine.get_binding_index(name) + profile * (len(self.inputs) + len(self.outputs))
+
+    def _pointer(self, address: int) -> Any:
+        """These bindings declare a `void*`, which pybind11 takes from a capsule but not from a number."""
+        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+        return signature(("PyCapsule_New", ctypes.pythonapi))(address, None, None)
 
 
 def load_tensorrt() -> TensorRT:
