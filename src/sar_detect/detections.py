@@ -19,8 +19,7 @@ class Detections:
     scores: np.ndarray
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "xyxy", np.asarray(self.xyxy, np.float32))
-        object.__setattr__(self, "scores", np.asarray(self.scores, np.float32))
+        vars(self).update(xyxy=np.asarray(self.xyxy, np.float32), scores=np.asarray(self.scores, np.float32))
         if self.scores.ndim != 1 or self.xyxy.shape != (len(self.scores), 4):
             raise ValueError(
                 f"xyxy and scores need shapes (N, 4) and (N,), not {self.xyxy.shape} and {self.scores.shape}"
@@ -32,7 +31,7 @@ class Detections:
 
     @classmethod
     def concatenate(cls, parts: Iterable[Detections]) -> Detections:
-        parts = [cls.empty(), *parts]
+        parts = list(parts) or [cls.empty()]
         return cls(np.concatenate([p.xyxy for p in parts]), np.concatenate([p.scores for p in parts]))
 
     def __len__(self) -> int:
@@ -45,4 +44,4 @@ class Detections:
         return self[self.scores >= min_score]
 
     def best_first(self) -> Detections:
-        return self[np.argsort(-self.scores, kind="stable")]
+        return self[(-self.scores).argsort(kind="stable")]

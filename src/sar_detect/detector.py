@@ -17,6 +17,7 @@ import numpy as np
 from sar_detect.detections import Detections
 from sar_detect.errors import SarError, UsageError, failure_reason
 from sar_detect.models.digest import model_digest
+from sar_detect.models.folders import model_files
 from sar_detect.models.spec import SENSORS, Sensor
 from sar_detect.runtime.backends.choice import open_backend
 from sar_detect.runtime.hot_spots import with_hot_spots
@@ -70,11 +71,14 @@ class Detector:
         dense: bool = False,
         batch: int | None = None,
         sensor: Sensor | None = None,
+        classes: str | int | Sequence[str | int] = (),
     ) -> None:
         if sensor not in (None, *SENSORS):
             raise UsageError(f"the sensor must be colour or thermal, not {sensor!r}")
         self.sensor = sensor
-        self._choices = {"preset": preset, "dense": dense, "precision": precision}
+        self._choices: dict[str, Any] = {"preset": preset, "dense": dense, "precision": precision}
+        names = [str(each) for each in ([classes] if isinstance(classes, (str, int)) else classes)]
+        self._choices.update({"classes": sorted(names)} if names else {})
         self._preset = adjusted_preset(preset, min_score, tta, fusion, frame_px)
         self.min_score = self._preset.min_score
         self._person_px = None if person_px is None else checked_sizes(person_px)
@@ -87,7 +91,7 @@ class Detector:
 
         given = [engines] if isinstance(engines, (str, os.PathLike)) else engines
         self._models = SensorModels(
-            [Path(path) for path in given],
+            model_files(given),
             sensor or "colour",
             self._preset,
             partial(
@@ -100,6 +104,7 @@ class Detector:
             batch,
             dense,
             lambda voters: None if weights is None else checked_weights(weights, voters),
+            names,
         )
         self.models = self._models.models
 

@@ -11,6 +11,8 @@ from sar_detect import Detector
 from sar_detect.calibration import sensitivity
 from sar_detect.calibration.calibrate import calibrate
 from sar_detect.cli.main import sar_detect
+from sar_detect.models.folders import describe_folder
+from sar_detect.models.int8 import int8_form
 from sar_detect.models.spec import METADATA_KEY, ModelSpec
 from tests.models import picture_with
 
@@ -18,7 +20,7 @@ SIZE_WH = (256, 192)
 PEOPLE = [(x - 4, y - 4, x + 12, y + 12) for x in (24, 88, 152, 216) for y in (40, 136)]
 
 
-def square_model(path, glare=0.0, foreign=False):
+def square_model(path, glare=0.0, foreign=False, role=None):
     """Finds red squares of 16 px. `glare` adds a huge, useless channel, which ruins the layer after it.
 
     A `foreign` one is like YOLOv5's: opset 12, planar floats of a fixed shape in, decoded boxes out.
@@ -59,7 +61,7 @@ def square_model(path, glare=0.0, foreign=False):
     graph = helper.make_graph(nodes, "squares", [images], [output], weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13 - foreign)], ir_version=7)
     if not foreign:
-        helper.set_model_props(model, {METADATA_KEY: ModelSpec((8,), (((16, 16),),)).to_json()})
+        helper.set_model_props(model, {METADATA_KEY: ModelSpec((8,), (((16, 16),),), role=role).to_json()})
     onnx.save(model, str(path))
     return Path(path)
 
@@ -104,6 +106,34 @@ def test_one_person_among_many_empty_photos_sets_the_ranges(tmp_path, capsys, ca
     with Detector("squares-int8.onnx") as detector:
         assert len(detector.detect(tmp_path / "flight" / "60.png")) == 1
         assert not len(detector.detect(photos[0]))
+
+
+def test_a_trained_folder_is_calibrated_whole_and_a_scout_is_never_advised_alone(tmp_path, capsys):
+    photos = write_photos(tmp_path / "flight", [PEOPLE])
+    Path("fit").mkdir()
+    models = [square_model(f"fit/{role}.onnx", role=role) for role in ("scout", "expert")]
+    describe_folder(Path("fit"), models)
+    assert sar_detect(["calibrate", "fit", "flight"]) == 0
+    assert 'run PHOTOS --engine "fit"' in capsys.readouterr().out
+    assert all(map(int8_form, models))
+    with Detector("fit", backend="onnxruntime", precision="int8") as detector:
+        assert len(detector.detect(photos[0])) == len(PEOPLE)
+
+    assert sar_detect(["calibrate", str(models[0]), "flight"]) == 0
+    assert f'--engine "scout-int8.onnx" --engine "{models[1]}"' in capsys.readouterr().out
+    assert sar_detect(["calibrate", str(square_model("lone.onnx", role="scout")), "flight"]) == 0
+    assert '--engine "lone-int8.onnx" --engine EXPERT.onnx' in capsys.readouterr().out
+
+
+def test_an_int8_model_remembers_its_classes(tmp_path):
+    photos = write_photos(tmp_path / "flight", [PEOPLE])
+    model = onnx.load(square_model("a.onnx", foreign=True))
+    helper.set_model_props(model, {"names": "['persona']"})
+    onnx.save(model, "a.onnx")
+    assert sar_detect(["calibrate", "a.onnx", "flight"]) == 2
+    assert sar_detect(["calibrate", "a.onnx", "flight", "--class", "persona"]) == 0
+    with Detector("a-int8.onnx") as detector:
+        assert len(detector.detect(photos[0])) == len(PEOPLE)
 
 
 def test_only_the_sensitive_layer_stays_in_float(tmp_path):

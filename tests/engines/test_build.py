@@ -14,6 +14,7 @@ from sar_detect.detections import Detections
 from sar_detect.engines.build import build_engine
 from sar_detect.errors import SarError
 from sar_detect.evaluation.comparison import Comparison
+from sar_detect.models.folders import describe_folder
 from sar_detect.models.graphs import fold_constants, load_model
 from sar_detect.models.quantization import Calibration, quantize
 from sar_detect.runtime.backends.tensorrt import cache
@@ -22,7 +23,7 @@ from tests.engines.conftest import CROWD, GENERATIONS, unchecked_engine
 from tests.engines.doubles.bindings import make_tensorrt
 from tests.engines.doubles.parser_rules import refusals
 from tests.engines.graphs import decoding_model
-from tests.models import blob_model, picture_with
+from tests.models import blob_cascade, blob_model, picture_with
 from tests.runtime.backend_contract import random_model
 
 pytestmark = pytest.mark.usefixtures("red_people")
@@ -207,6 +208,41 @@ def test_timings_are_kept_and_damaged_ones_replaced(model):
         assert detector.models[0].backend.max_wh == (512, 256)
 
 
+@pytest.mark.parametrize(
+    ("generation", "needed", "loaded"),
+    [
+        ("8.2", set(), []),
+        ("8.2", {"CUBLAS"}, ["CUBLAS", "CUBLAS_LT"]),
+        ("8.5", {"CUDNN"}, ["CUBLAS", "CUBLAS_LT", "CUDNN"]),
+        ("10", set(), []),
+    ],
+)
+def test_cudnn_and_cublas_are_left_out_unless_a_layer_needs_them(model, machine, needed, loaded):
+    machine.needed_libraries = needed
+    header = build_engine(model, checked=False).path.read_bytes()[4:].partition(b"\n")[0]
+    assert json.loads(header)["libraries"] == loaded
+
+
+def test_a_trained_folder_is_built_whole(machine, tmp_path, capsys):
+    describe_folder(tmp_path, blob_cascade(tmp_path))
+    assert sar_detect(["build", str(tmp_path), "--precision", "int8"]) == 2
+    assert f'sar-detect calibrate "{tmp_path}"' in capsys.readouterr().err
+    assert sar_detect(["build", str(tmp_path)]) == 0
+    with Detector(tmp_path) as detector:
+        assert [model.backend.name for model in detector.models] == ["tensorrt"] * 2
+
+
+def test_an_engine_remembers_its_classes(machine, tmp_path, capsys):
+    graph = onnx.load(decoding_model(path := tmp_path / "best.onnx", 1, 256))
+    onnx.helper.set_model_props(graph, {"task": "detect", "names": "{0: 'persona'}", "stride": "32"})
+    onnx.save(graph, path)
+    assert sar_detect(["build", str(path)]) == 2
+    assert "--class, by name or number: 0 persona" in capsys.readouterr().err
+    assert sar_detect(["build", str(path), "--class", "persona"]) == 0
+    with Detector(path.with_suffix(".engine"), tta=False) as detector:
+        assert len(detector.detect(picture_with(CROWD[:2], (256, 256)))) == 2
+
+
 def test_an_operator_that_the_version_lacks_is_named(tmp_path, model, monkeypatch, machine):
     graph = onnx.load(model)
     next(node for node in graph.graph.node if node.op_type == "Relu").op_type = "Reciprocal"
@@ -229,7 +265,7 @@ def test_wrong_calls(model, capsys, arguments, message):
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", [".", "best.pt", "model.engine"])
+@pytest.mark.parametrize("name", ["best.pt", "model.engine"])
 def test_only_onnx_is_built(capsys, name):
     assert sar_detect(["build", name]) == 2
     assert "is not an .onnx file" in capsys.readouterr().err
@@ -239,7 +275,7 @@ def test_only_onnx_is_built(capsys, name):
 def test_what_is_prepared_for_trtexec_loads_once_built(model, capsys):
     assert sar_detect(["build", str(model), "--for-trtexec"]) == 0
     options = dict(word.partition("=")[::2] for word in shlex.split(capsys.readouterr().out))
-    assert options["--maxShapes"] == "images:2x1536x1536x3"
+    assert options["--maxShapes"] == "images:1x1024x1024x3"
     assert "--fp16" in options
     graph = type(model)(options["--onnx"])
     assert list(refusals(onnx.load(graph), "8.2")) == []

@@ -1,13 +1,19 @@
 """Models laid out as YOLOv5 and Ultralytics export them, which give the same rows for any picture."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
-from sar_detect import Detector, SarError, UsageError
+import sar_detect
+from sar_detect import SarError, UsageError
+from sar_detect.runtime.heads import _above
+from tests.models import blob_model
 from tests.runtime.checks import assert_boxes, skip_without
 
 onnx = pytest.importorskip("onnx")
 
+Detector = partial(sar_detect.Detector, sensor="colour")  # a small white picture might be thermal too
 SIDE = 256
 CELLS = 32**2 + 16**2 + 8**2
 VISDRONE = {"names": "{0: 'car', 1: 'pedestrian', 2: 'people'}", "stride": "32"}
@@ -74,6 +80,57 @@ def test_a_lone_class_without_a_name_is_a_person(tmp_path, table, metadata):
     assert_boxes(Detector(export(tmp_path / "m.onnx", table, metadata)).detect(WHITE), BOXES[:1], 0.99)
 
 
+SPANISH = {"names": "{0: 'coche', 1: 'persona', 2: 'Niño'}"}
+
+
+@pytest.mark.parametrize("table", [YOLOV5, ULTRALYTICS, END_TO_END])
+@pytest.mark.parametrize(
+    "metadata, classes, kept",
+    [
+        (SPANISH, "persona", [1]),
+        (SPANISH, ["niño", 1], [1, 2]),
+        (VISDRONE, 0, [0]),
+        ({}, ["2"], [2]),
+        ({"names": "[2, 1, 0]"}, ["2"], [0]),  # a name goes before a place
+    ],
+)
+def test_the_user_chooses_the_person_classes(tmp_path, table, metadata, classes, kept):
+    with Detector(
+        export(tmp_path / "m.onnx", table, metadata), backend="onnxruntime", classes=classes
+    ) as found:
+        assert_boxes(found.detect(WHITE), BOXES[kept], 0.99)
+        assert len(found.settings["classes"]) == len(kept)
+
+
+@pytest.mark.parametrize(
+    "metadata, classes, message",
+    [
+        (SPANISH, ["persona", "nino"], "no class 'nino'.*0 coche, 1 persona"),
+        (SPANISH, [3], "none of its classes is '3'"),
+        (SPANISH, [-1], "none of its classes is '-1'"),
+        ({}, ["persona"], "by number"),
+        ({}, [3], "give --class 0 to 2"),
+    ],
+)
+def test_a_class_that_it_lacks_is_refused(tmp_path, metadata, classes, message):
+    with pytest.raises(UsageError, match=message):
+        Detector(export(tmp_path / "m.onnx", YOLOV5, metadata), classes=classes).detect(WHITE)
+
+
+def test_our_own_models_take_no_class(tmp_path):
+    with pytest.raises(UsageError, match="sar-detect export --class"):
+        Detector(blob_model(tmp_path / "m.onnx"), classes="car")
+
+
+@pytest.mark.parametrize("floor", [0.001, 0.04, 0.15, 0.4999, 0.5, 0.9])
+def test_no_half_float_that_reaches_the_floor_is_passed_over(floor):
+    halves, threshold = np.arange(1 << 16, dtype=np.uint16).view(np.float16), np.log(floor / (1 - floor))
+    with np.errstate(invalid="ignore"):
+        wanted = set(np.flatnonzero(~(halves.astype(float) < threshold)))
+        passed = set(_above(halves, threshold)[0])
+    assert wanted <= passed and len(passed - wanted) <= 2
+
+
 def test_a_full_list_of_boxes_is_reported(tmp_path):
     cars = np.tile(END_TO_END[:1], (300, 1))
     path = export(tmp_path / "m.onnx", cars, {**VISDRONE, "task": "detect"})
@@ -83,8 +140,12 @@ def test_a_full_list_of_boxes_is_reported(tmp_path):
 @pytest.mark.parametrize(
     "table, metadata, message",
     [
-        (ULTRALYTICS, {"names": "{0: 'car', 1: 'van', 2: 'bus'}"}, "none of its classes is a person"),
-        (ULTRALYTICS, {}, "does not name its classes"),
+        (
+            ULTRALYTICS,
+            {"names": "{0: 'car', 1: 'van', 2: 'bus'}"},
+            "--class, by name or number: 0 car, 1 van",
+        ),
+        (ULTRALYTICS, {}, "by number, as in --class 0"),
         (ULTRALYTICS, {"names": "open("}, "cannot be read"),
         (ULTRALYTICS[:5], VISDRONE, "names more classes"),
         (ULTRALYTICS, {**VISDRONE, "task": "obb"}, "no upright boxes"),

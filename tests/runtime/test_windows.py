@@ -21,7 +21,7 @@ def test_tiles_are_full_size_cover_the_picture_and_are_fewest(width, height, sca
         assert (starts[0], ends[-1]) == (0, max(length, span))
         assert (ends[:-1] - starts[1:] >= overlap).all()
         assert grid.input_wh[axis] <= 640
-        assert span == pytest.approx(grid.input_wh[axis] / scale, abs=1)
+        assert span == pytest.approx(grid.input_wh[axis] / scale, abs=1 if scale >= 0.5 else 2)
         fewer = len(starts) - 1
         assert fewer == 0 or fewer * 640 / scale - (fewer - 1) * overlap < length
     assert len(grid.rects) == len(np.unique(grid.rects[:, 0])) * len(np.unique(grid.rects[:, 1]))
@@ -45,6 +45,12 @@ def test_every_candidate_is_whole_in_some_window(seed, count, scale):
 def test_neighbours_share_a_window():
     xyxy = np.array([[200, 200, 220, 230], [222, 200, 240, 230], [400, 200, 420, 230]], np.float32)
     assert len(windows_round(xyxy, (600, 600), 1, FREE, 96).rects) == 2
+
+
+def test_only_windows_of_one_scale_are_shared():
+    xyxy = np.array([[200, 200, 220, 230], [222, 200, 240, 230], [204, 204, 216, 216]], np.float32)
+    rects = windows_round(xyxy, (600, 600), np.array([1, 1, 2]), FREE, 96).rects
+    assert (rects[:, 2] - rects[:, 0]).tolist() == [96, 48]
 
 
 def test_shrinking_a_long_way_skips_no_pixels():

@@ -2,6 +2,7 @@ import csv
 import errno
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from safetensors.torch import load_file
 from sar_detect.cli.main import sar_detect, sar_train
 from sar_detect.evaluation.labels import read_labels
 from sar_detect.models.bundle import bundled_model
+from sar_detect.models.folders import model_files
 from sar_detect.networks.checkpoint import load_checkpoint, save_checkpoint
 from sar_detect.networks.detector import Network
 from sar_detect.training.photo_set import split_photos
@@ -109,7 +111,9 @@ def test_the_default_recipe_fine_tunes_the_bundled_models_on_one_photo(tmp_path,
     brief = ["--set", "epochs=1", "--set", "steps_per_epoch=1", "--set", "batch=2"]
     assert sar_train(["fit", str(labels), "--out", str(out), *brief]) == 0
     assert "No people could be held out" in caplog.text
-    assert f'expert_large.onnx" --engine "{bundled_model("judge")}"\n\nCANNOT TELL' in capsys.readouterr().out
+    folder = re.search(r'run PHOTOS --engine "(.*)"\n\nCANNOT TELL', capsys.readouterr().out)[1]
+    assert [model.name for model in model_files([folder])[2:4]] == ["expert_large.onnx", "judge.onnx"]
+    assert model_files([folder])[3] == bundled_model("judge")
     for name in ("scout", "expert", "expert_large"):
         ours, bundled = load_checkpoint(out / f"{name}.safetensors")[1], declared_spec(bundled_model(name))
         assert ours == bundled

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Sequence
+from typing import Mapping, Sequence
 
 import onnx
 from tqdm import tqdm
@@ -42,14 +42,20 @@ class AccuracyChange:
 
 
 def compare(
-    float_model: Path, int8_model: onnx.ModelProto, photos: Sequence[Path], labels: Sequence[LabelledPhoto]
+    models: Sequence[Path],
+    int8_forms: Mapping[Path, onnx.ModelProto],
+    photos: Sequence[Path],
+    labels: Sequence[LabelledPhoto],
+    classes: Sequence[str] = (),
 ) -> AccuracyChange:
-    """Search with both models on the CPU: the labelled photos if there are any, or else `photos`."""
+    """Search the labelled photos, or else `photos`, on the CPU: in fp32, and again with the int8 forms."""
     photos = [photo.path for photo in labels] or photos
-    before, min_score = _search(float_model, "fp32", photos)
+    before, min_score = _search(models, "fp32", photos, classes)
     with TemporaryDirectory() as folder:
-        save_model(int8_model, Path(folder, "int8.onnx"))
-        after, _ = _search(Path(folder, "int8.onnx"), "int8", list(before))
+        rounded = {path: Path(folder, f"{number}.onnx") for number, path in enumerate(int8_forms)}
+        for path, form in int8_forms.items():
+            save_model(form, rounded[path])
+        after, _ = _search([rounded.get(path, path) for path in models], None, list(before), classes)
 
     comparison = Comparison("int8")
     for path, expected in before.items():
@@ -61,8 +67,13 @@ def compare(
     return AccuracyChange(list(before), comparison, (fp32, int8))
 
 
-def _search(model: Path, precision: str, photos: Sequence[Path]) -> tuple[dict[Path, Detections], float]:
-    with Detector(model, tta=False, backend=fastest_cpu_backend(), precision=precision) as detector:
+def _search(
+    models: Sequence[Path], precision: str | None, photos: Sequence[Path], classes: Sequence[str]
+) -> tuple[dict[Path, Detections], float]:
+    backend = fastest_cpu_backend()
+    with Detector(models, tta=False, backend=backend, precision=precision, classes=classes) as detector:
         searches = search_readable(detector, photos)
-        progress = tqdm(searches, f"Searching in {precision}", len(photos), leave=False, disable=None)
+        progress = tqdm(
+            searches, f"Searching in {precision or 'int8'}", len(photos), leave=False, disable=None
+        )
         return {path: search.by_models for path, _, search in progress}, detector.min_score

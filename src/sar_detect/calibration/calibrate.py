@@ -17,7 +17,8 @@ from sar_detect.calibration.samples import Samples, collect_samples
 from sar_detect.calibration.sensitivity import sensitive_layers
 from sar_detect.detector import Detector
 from sar_detect.errors import UsageError
-from sar_detect.models.graphs import OPSET, fold_constants, load_model
+from sar_detect.models.bundle import BUNDLED
+from sar_detect.models.graphs import OPSET, fold_constants, load_model, note_classes, spec_in
 from sar_detect.models.quantization import Calibration, quantizable_layers, quantize, scale_groups
 
 # These bound the time for a model whose input is fixed at a large size.
@@ -34,15 +35,18 @@ class Calibrated:
     layers: int
 
 
-def calibrate(path: Path, photos: Sequence[Path], scout: Path | None = None) -> Calibrated:
+def calibrate(
+    path: Path, photos: Sequence[Path], scout: Path | None = None, classes: Sequence[str] = ()
+) -> Calibrated:
     """Make the int8 form of a float ONNX model, from photos in some of which it finds people.
 
     An expert finds them many times sooner with a `scout`.
     """
     model = _float_model(path)
+    note_classes(model, classes)
     if not photos:
         raise UsageError("there are no photos to calibrate on")
-    with Detector([path, scout] if scout else path, tta=False) as detector:
+    with Detector([path, scout] if scout else path, tta=False, classes=classes) as detector:
         samples = collect_samples(detector, photos)
 
     windows = _within(samples.people, RANGE_PIXELS // 2) + _within(samples.ground, RANGE_PIXELS // 2)
@@ -51,6 +55,16 @@ def calibrate(path: Path, photos: Sequence[Path], scout: Path | None = None) -> 
     float_layers = sensitive_layers(model, calibration, work, _within(samples.people, TRIAL_PIXELS))
     calibration = replace(calibration, float_layers=float_layers)
     return Calibrated(quantize(model, calibration), calibration, samples, len(work))
+
+
+def calibrate_cascade(models: Sequence[Path], photos: Sequence[Path]) -> dict[Path, Calibrated]:
+    """Each of the models but the bundled ones, which are calibrated already."""
+    roles = {model: getattr(spec_in(model), "role", None) for model in models}
+    scout = next((model for model in models if roles[model] == "scout"), None)
+    own = [model for model in models if model.parent != BUNDLED]
+    if not own:
+        raise UsageError("these are the bundled models, which are calibrated already")
+    return {each: calibrate(each, photos, None if roles[each] in (None, "scout") else scout) for each in own}
 
 
 def _float_model(path: Path) -> onnx.ModelProto:

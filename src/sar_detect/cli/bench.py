@@ -50,7 +50,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="rows that do not fit are left out (default: 60)",
     )
     add("--method", action="append", choices=METHODS, help="time only these rows; repeatable")
-    add("--engine", action="append", type=Path, default=[], metavar="FILE", help="your own model; repeatable")
+    add(
+        "--engine",
+        action="append",
+        type=Path,
+        default=[],
+        metavar="PATH",
+        help="your own model or trained folder; repeatable",
+    )
     add("--backend", choices=BACKENDS, help="the runtime (default: the fastest installed)")
     add("--out", type=Path, metavar="DIR", help="for bench.json and bench.png (default: a new folder here)")
     add(
@@ -72,6 +79,7 @@ def main(args: argparse.Namespace) -> int:
     from sar_detect.bench.row_setup import RowSetup
     from sar_detect.bench.suite import Outcome, run_rows
     from sar_detect.evaluation.labels import read_labels
+    from sar_detect.models.folders import model_files
 
     if not 0 < args.seconds <= MOST_SECONDS:
         raise UsageError(f"--seconds must be above 0 and at most {MOST_SECONDS}")
@@ -79,6 +87,7 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError("--estimate needs --device tx2, xavier-nx, orin or v100")
     if args.stream is not None and (args.estimate or args.labels or args.method or args.inputs):
         raise UsageError("--stream takes no photos, --labels, --method or --estimate")
+    args.engine = model_files(args.engine)
     machine = describe_machine()
     backend = choose_backend(machine, "cpu" if args.estimate else args.device, args.backend)
     out = args.out or Path(time.strftime("sar-bench-%Y%m%d-%H%M%S"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Callable
 
 from sar_detect.runtime.backends.choice import BACKENDS, PRECISIONS
 from sar_detect.runtime.presets import PRESETS
@@ -28,9 +28,11 @@ def add_detector_arguments(parser: argparse.ArgumentParser) -> None:
         "--engine",
         action="append",
         default=[],
-        metavar="FILE",
-        help="an ONNX model or TensorRT engine, in place of the bundled models; repeat it for an ensemble",
+        metavar="PATH",
+        help="an ONNX model, a TensorRT engine or a trained folder, in place of the bundled models; "
+        "repeat it for an ensemble",
     )
+    add_class_argument(add)
     add(
         "--sensor", choices=("colour", "thermal"), help="what took the pictures (default: each is recognised)"
     )
@@ -59,6 +61,18 @@ def add_detector_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch", type=int, metavar="N", help="tiles, windows or whole frames in each batch")
 
 
+def add_class_argument(add: Callable[..., object]) -> None:
+    add(
+        "--class",
+        action="append",
+        default=[],
+        dest="classes",
+        metavar="CLASS",
+        help="the name or number of a class of your model that is people; repeat for several "
+        "(default: known by name)",
+    )
+
+
 def detector_from(args: argparse.Namespace) -> Detector:
     from sar_detect.detector import Detector
 
@@ -76,6 +90,7 @@ def detector_from(args: argparse.Namespace) -> Detector:
         dense=args.dense,
         batch=args.batch,
         sensor=args.sensor,
+        classes=args.classes,
     )
 
 

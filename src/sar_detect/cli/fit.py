@@ -77,7 +77,7 @@ def main(args: argparse.Namespace) -> int:
     )
     comparisons: list[Comparison] = []
     models = fit(recipe, labelled, args.out, unlabelled, args.masks, args.workers, judged, comparisons.append)
-    engines = " ".join(f'--engine "{model}"' for model in models)
+    engines = f'--engine "{args.out}"'
     if models:
         print(f"Test with:   sar-detect eval LABELS {engines}")
     if models and not any(comparison.faults for comparison in comparisons):

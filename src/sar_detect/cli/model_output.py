@@ -1,4 +1,4 @@
-"""Where the commands that make an ONNX model write it."""
+"""Where the commands that make a model write it, and how to search with it."""
 
 from __future__ import annotations
 
@@ -18,3 +18,23 @@ def output_path(asked: Path | None, default_name: str, source: Path) -> Path:
     if asked.resolve() == source.resolve():
         raise UsageError(f"--out would replace the input, {source}: choose another name")
     return asked
+
+
+def search_advice(model: Path, made: Path) -> str:
+    """How to search with what was made of an ONNX model. A part of a cascade is never advised alone."""
+    from sar_detect.models.folders import model_files
+    from sar_detect.models.graphs import spec_in
+
+    role = getattr(spec_in(model), "role", None)
+    try:
+        cascade = model_files([model.parent]) if role else []
+    except UsageError:
+        cascade = []
+    files = [made if file.resolve() == model.resolve() else file for file in cascade]
+    files = files if made in files else [made]
+    command = "sar-detect run PHOTOS " + " ".join(f'--engine "{file}"' for file in files)
+    if role == "scout" and len(files) == 1:
+        return f"A scout only proposes places, so search with an expert too: {command} --engine EXPERT.onnx"
+    if role == "expert" and len(files) == 1:
+        return f"An expert is slow without a scout. Search with both: {command} --engine SCOUT.onnx"
+    return f"Search with it: {command}"

@@ -195,7 +195,7 @@ def _as_arguments(config: dict[str, Any], options: Container[str]) -> list[str]:
         option = "--" + key.replace("_", "-")
         if isinstance(value, bool):
             arguments += [option] if value or option not in options else ["--no-tta"] * (key == "tta")
-        elif isinstance(value, list) and key not in ("engine", "weight", "dem", "colour", "color"):
+        elif isinstance(value, list) and key not in ("engine", "class", "weight", "dem", "colour", "color"):
             arguments += [option, *map(str, value)]
         else:
             arguments += [

@@ -6,11 +6,12 @@ import hashlib
 import shlex
 import tempfile
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Iterator, Sequence
 
+import numpy as np
 import onnx
 from tqdm import tqdm
 
@@ -21,17 +22,16 @@ from sar_detect.engines.variants import fp32_original, is_quantized, variant
 from sar_detect.errors import SarError, UsageError
 from sar_detect.evaluation.comparison import ENOUGH_PEOPLE
 from sar_detect.files import write_atomically
-from sar_detect.models.graphs import load_model, metadata_of, save_model
+from sar_detect.models.graphs import load_model, metadata_of, note_classes, save_model
 from sar_detect.models.int8 import int8_form
 from sar_detect.runtime.backends.choice import open_backend
 from sar_detect.runtime.backends.tensorrt import cache
 from sar_detect.runtime.backends.tensorrt.engine_file import EngineCard, card_path, encode_card
 from sar_detect.runtime.backends.tensorrt.gpu import open_gpu
 from sar_detect.runtime.backends.tensorrt.versions import Shape, load_tensorrt
-from sar_detect.runtime.model import Model
+from sar_detect.runtime.model import Model, check_classes
 
 # A Jetson's GPU shares the memory with everything else, and a build that takes too much is killed.
-# Yet the large expert needs nearly 0.5 GB, which is more than an eighth of the smallest boards.
 _WORKSPACE_SHARE, _MOST_WORKSPACE_BYTES = 4, 2 << 30
 
 
@@ -59,12 +59,13 @@ def build_engine(
     photos: Sequence[Path] = (),
     largest_batch: Shape | None = None,
     checked: bool = True,
+    classes: Sequence[str] = (),
 ) -> BuiltEngine:
     """Build in fp16 or, from an int8 model, in int8. An engine that fails its check replaces nothing.
 
     Only a model that is built to be timed, and finds nobody, has reason to go unchecked.
     """
-    model, precision = _model_for(path, precision)
+    model, precision = _model_for(path, precision, classes)
     gpu, tensorrt = open_gpu(), load_tensorrt()
     if precision == "int8" and not gpu.has_int8:
         raise UsageError(
@@ -75,7 +76,7 @@ def build_engine(
     card = EngineCard(metadata_of(model), precision=precision, built_for=cache.platform_name())
     try:
         if checked:  # a model that could never be searched with is refused before the long wait
-            Model(open_backend(path, "onnxruntime"), "it cannot be used").backend.close()
+            _try_out(path, classes)
         profiles, timings = profiles_for(model, largest_batch), cache.timing_cache_path()
         with _progress(f"Building {path.name} in {precision}") as report:
             plan = make_plan(tensorrt, model, precision, profiles, workspace_bytes, timings, report)
@@ -90,15 +91,16 @@ def build_engine(
     return built
 
 
-def prepare_for_trtexec(path: Path, precision: str | None, engine: Path) -> str:
+def prepare_for_trtexec(path: Path, precision: str | None, engine: Path, classes: Sequence[str] = ()) -> str:
     """Write the graph that TensorRT 8.2 takes and the engine's JSON, and return trtexec's command line."""
-    model, precision = _model_for(path, precision)
+    model, precision = _model_for(path, precision, classes)
     if engine.exists():  # were trtexec to fail, it would be left beside another model's JSON
         raise UsageError(f"{engine} exists: move it away first")
     graph = engine.with_suffix(".trtexec.onnx")
     save_model(variant(model, precision, takes_uint8=False, strongly_typed=False), graph)
     write_atomically(card_path(engine), encode_card(EngineCard(metadata_of(model), precision=precision)))
     words = ["/usr/src/tensorrt/bin/trtexec", f"--onnx={graph}", f"--saveEngine={engine}", "--workspace=512"]
+    words.append("--tacticSources=-CUDNN")
     words += {"fp32": [], "fp16": ["--fp16"], "int8": ["--fp16", "--int8"]}[precision]
     for profile in profiles_for(model)[:1]:  # it takes only one
         for kind, shape in zip(("min", "opt", "max"), profile):
@@ -106,7 +108,23 @@ def prepare_for_trtexec(path: Path, precision: str | None, engine: Path) -> str:
     return shlex.join(words)
 
 
-def _model_for(path: Path, precision: str | None) -> tuple[onnx.ModelProto, str]:
+def _try_out(path: Path, classes: Sequence[str]) -> None:
+    """Some of what is wrong with another tool's model shows only in its output."""
+    with closing(open_backend(path, "onnxruntime")) as backend:
+        model = Model(backend, "it cannot be used", classes)
+        check_classes([model], classes)
+        if not model.role:
+            width, height = model.probe_wh
+            list(model.find([np.zeros((1, height, width, 3), np.uint8)], (width, height), 0.5))
+
+
+def _model_for(path: Path, precision: str | None, classes: Sequence[str]) -> tuple[onnx.ModelProto, str]:
+    model, precision = _in_precision(path, precision)
+    note_classes(model, classes)
+    return model, precision
+
+
+def _in_precision(path: Path, precision: str | None) -> tuple[onnx.ModelProto, str]:
     model = load_model(path)
     if is_quantized(model):
         if precision not in (None, "int8"):

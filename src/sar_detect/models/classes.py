@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Sequence
 
+CHOICE_KEY = "person_classes"  # in a model's metadata: what --class chose when the file was made, as JSON
+
 PERSON_NAME = re.compile(
     r"((sea|earth)[ _-]?)?(people|(person|pedestrian|human|swimmer|floater|victim|survivor)s?)", re.IGNORECASE
 )
@@ -17,3 +19,11 @@ def person_classes(names: Sequence[str]) -> list[int]:
     if len(names) == 1 and _PLACEHOLDER.fullmatch(names[0]):
         return [0]
     return [index for index, name in enumerate(names) if PERSON_NAME.fullmatch(name.strip())]
+
+
+def class_indices(names: Sequence[str] | None, choice: str) -> list[int]:
+    """What a name, or else a number from 0, means among these classes. Any number may be an unnamed class."""
+    wanted = choice.strip().casefold()
+    named = [index for index, name in enumerate(names or ()) if name.strip().casefold() == wanted]
+    is_number = wanted.isdecimal() and len(wanted) < 10 and (names is None or int(wanted) < len(names))
+    return named or ([int(wanted)] if is_number else [])

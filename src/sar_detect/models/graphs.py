@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
+from typing import Sequence
 
 import numpy as np
 import onnx
@@ -11,6 +13,8 @@ from onnx import helper, numpy_helper
 
 from sar_detect.errors import UsageError
 from sar_detect.files import write_atomically
+from sar_detect.models.classes import CHOICE_KEY
+from sar_detect.models.spec import ModelSpec
 
 # The newest that TensorRT 8.2 and ONNX Runtime 1.8 read.
 OPSET = 13
@@ -31,6 +35,17 @@ def load_model(path: Path) -> onnx.ModelProto:
 
 def metadata_of(model: onnx.ModelProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in model.metadata_props}
+
+
+def spec_in(path: Path) -> ModelSpec | None:
+    """None for another tool's model."""
+    return ModelSpec.from_metadata(metadata_of(load_model(path)))
+
+
+def note_classes(model: onnx.ModelProto, classes: Sequence[str]) -> None:
+    """So that what is made of the model needs no --class."""
+    if classes:
+        helper.set_model_props(model, {**metadata_of(model), CHOICE_KEY: json.dumps(list(classes))})
 
 
 def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:

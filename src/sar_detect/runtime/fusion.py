@@ -11,18 +11,21 @@ from typing import Callable, Sequence
 
 import numpy as np
 
-from sar_detect.boxes import centres, from_centres, paired_iou, points_within
+from sar_detect.boxes import centres, from_centres, iou, paired_iou, points_within
 from sar_detect.detections import Detections
 
 _FIXED_POINT = 2.0**32
 _CHUNK = 1500  # boxes that are compared with each other at once, since all of them may overlap
+_FEW_PAIRS = 4000  # below this, measuring every pair is quicker than finding the near ones
 _LEAST_MASS = 1e-5  # lets a box with a score of zero keep its place
 
 
 def nms(detections: Detections, iou_threshold: float) -> Detections:
     """Keep, best first, each box that overlaps no better kept box by more than the threshold."""
-    ranked = detections.best_first()
-    return ranked[unsuppressed(ranked.xyxy, iou_threshold)]
+    if len(detections) < 2:
+        return detections
+    order = (-detections.scores).argsort(kind="stable")
+    return detections[order[unsuppressed(detections.xyxy[order], iou_threshold)]]
 
 
 def unsuppressed(xyxy: np.ndarray, iou_threshold: float) -> np.ndarray:
@@ -32,13 +35,20 @@ def unsuppressed(xyxy: np.ndarray, iou_threshold: float) -> np.ndarray:
         chunk = np.arange(start, min(start + _CHUNK, len(xyxy)))
         if len(kept):
             chunk = np.delete(chunk, _overlapping(xyxy[kept], xyxy[chunk], iou_threshold)[1])
-        better, worse = _overlapping(xyxy[chunk], xyxy[chunk], iou_threshold)
-        kept = np.append(kept, chunk[survivors(len(chunk), better[better < worse], worse[better < worse])])
+        boxes = xyxy[chunk]
+        better, worse = _overlapping(boxes, boxes, iou_threshold)
+        ranked = better < worse
+        kept = np.concatenate([kept, chunk[survivors(len(chunk), better[ranked], worse[ranked])]])
     return kept
 
 
 def best_matches(xyxy: np.ndarray, others: np.ndarray, iou_threshold: float) -> np.ndarray:
     """For each box, the other that it overlaps most, or -1 if none by more than the threshold."""
+    if not len(xyxy) or not len(others):
+        return np.full(len(xyxy), -1)
+    if len(xyxy) * len(others) < _FEW_PAIRS:
+        overlaps = iou(xyxy, others)
+        return np.where(overlaps.max(1) > iou_threshold, overlaps.argmax(1), -1)
     box, other = _overlapping(xyxy, others, iou_threshold)
     order = np.argsort(paired_iou(xyxy[box], others[other]))
     matches = np.full(len(xyxy), -1)
@@ -48,6 +58,9 @@ def best_matches(xyxy: np.ndarray, others: np.ndarray, iou_threshold: float) -> 
 
 def _overlapping(a: np.ndarray, b: np.ndarray, iou_threshold: float) -> tuple[np.ndarray, np.ndarray]:
     """Indices (in a, in b) of the boxes that overlap by more than the threshold."""
+    if len(a) * len(b) < _FEW_PAIRS:
+        first, second = (iou(a, b) > iou_threshold).nonzero()
+        return first, second
     first, second = points_within(_reach(a, iou_threshold), centres(b))
     overlaps = paired_iou(a.take(first, 0), b.take(second, 0)) > iou_threshold
     return first[overlaps], second[overlaps]
@@ -56,12 +69,13 @@ def _overlapping(a: np.ndarray, b: np.ndarray, iou_threshold: float) -> tuple[np
 def survivors(count: int, better: np.ndarray, worse: np.ndarray) -> np.ndarray:
     """The mask of what is left when each `better` index that is itself left removes its `worse` one."""
     kept = np.ones(count, bool)
-    while True:
+    while len(better):
         corrected = np.ones(count, bool)
         corrected[worse[kept[better]]] = False
-        if np.array_equal(corrected, kept):
-            return kept
+        if (corrected == kept).all():
+            break
         kept = corrected
+    return kept
 
 
 def weighted_boxes_fusion(

@@ -10,8 +10,10 @@ import numpy as np
 
 from sar_detect.boxes import from_centres
 from sar_detect.errors import UsageError
-from sar_detect.models.classes import person_classes
+from sar_detect.models.classes import CHOICE_KEY, class_indices, person_classes
 from sar_detect.models.spec import ModelSpec
+
+_HALF_NANS = 1023  # of each sign
 
 
 class Decoded(NamedTuple):
@@ -65,17 +67,28 @@ class ScoreHead:
 class ForeignHead:
     """Boxes that a YOLOv5 or Ultralytics export has decoded itself, of which only people are kept."""
 
-    def __init__(self, metadata: Mapping[str, str]) -> None:
+    def __init__(self, metadata: Mapping[str, str], classes: Sequence[str] = ()) -> None:
         self._task = metadata.get("task")
         if self._task not in (None, "detect", "segment", "pose"):
             raise UsageError(f"its task is {self._task!r}, which gives no upright boxes")
+        self.names = _class_names(metadata["names"]) if "names" in metadata else None
+        classes = classes or _class_names(metadata.get(CHOICE_KEY, "[]"))
         self._people = None
-        if "names" in metadata:
-            names = _class_names(metadata["names"])
-            self._people = person_classes(names)
-            if not self._people:
-                raise UsageError(f"none of its classes is a person: it has {', '.join(names[:20])}")
+        if classes:
+            self._people = sorted({index for each in classes for index in class_indices(self.names, each)})
+        elif self.names is not None:
+            self._people = person_classes(self.names)
+        if self._people == []:
+            wanted = " or ".join(map(repr, classes)) or "known to be a person"
+            raise UsageError(f"none of its classes is {wanted}. {self.class_advice}")
         self.has_nms = bool(re.search(r"nms['\"]: true", metadata.get("args", ""), re.IGNORECASE))
+
+    @property
+    def class_advice(self) -> str:
+        if self.names is None:
+            return "It does not name them, so choose the people by number, as in --class 0"
+        listed = ", ".join(f"{index} {name}" for index, name in enumerate(self.names[:100]))
+        return f"Choose the people with --class, by name or number: {listed}"
 
     def decode(self, outputs: Sequence[np.ndarray], input_wh: tuple[int, int], floor: float) -> Decoded:
         table = next((output for output in outputs if output.ndim == 3), None)
@@ -109,19 +122,24 @@ class ForeignHead:
     def _person_classes(self, count: int | None) -> np.ndarray:
         if self._people is not None:
             if count is not None and max(self._people) >= count:
+                if self.names is None:
+                    raise UsageError(f"it has no class {max(self._people)}: give --class 0 to {count - 1}")
                 raise UsageError("it names more classes than it gives scores for")
             return np.array(self._people)
         if count in (1, 80):  # a lone class, or COCO's
             return np.array([0])
-        raise UsageError(
-            'it does not name its classes: give it the metadata "names", or beside an engine a JSON file '
-            'such as {"names": ["person", "car"]}'
-        )
+        raise UsageError(f"which of its classes are people is unknown. {self.class_advice}")
 
 
 def _above(values: np.ndarray, threshold: float) -> tuple[np.ndarray, ...]:
     """The indices of the values that reach the threshold, and of any NaN, lest it pass for an empty scene."""
-    return np.unravel_index(np.flatnonzero(~(values < threshold)), values.shape)
+    if values.dtype == np.float16 and threshold < 0:
+        # NumPy compares halves slowly. Their bits rise as they fall, and the sum wraps negative NaN to 0.
+        limit = int(np.float16(threshold).view(np.uint16)) + 1 + _HALF_NANS
+        passed = values.view(np.uint16) + np.uint16(_HALF_NANS) <= np.uint16(limit)
+    else:
+        passed = ~(values < threshold)
+    return np.unravel_index(np.flatnonzero(passed), values.shape)
 
 
 def _cell_counts(input_wh: tuple[int, int]) -> set[int]:
@@ -133,6 +151,7 @@ def _cell_counts(input_wh: tuple[int, int]) -> set[int]:
 def _class_names(text: str) -> list[str]:
     try:
         names = ast.literal_eval(text)
-        return [str(names[key]) for key in sorted(names, key=int)] if isinstance(names, dict) else list(names)
+        listed = [names[key] for key in sorted(names, key=int)] if isinstance(names, dict) else names
+        return [str(name) for name in listed]
     except (ValueError, SyntaxError, TypeError) as error:
         raise UsageError(f"its class names cannot be read: {text[:80]!r}") from error

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import Iterable, Iterator
+from typing import Iterable, Iterator, Sequence
 
 import cv2
 import numpy as np
 
 from sar_detect.errors import DeviceError, SarError, UsageError
+from sar_detect.models.classes import class_indices
 from sar_detect.models.spec import SCORING_ROLES, SENSORS, ModelSpec
 from sar_detect.runtime.backends.base import Backend
 from sar_detect.runtime.heads import AnchorHead, Decoded, ForeignHead, ScoreHead
@@ -26,17 +27,17 @@ _OUT_OF_MEMORY = re.compile(r"out of memory|(to|can't|cannot) allocate|bad.alloc
 
 
 class Model:
-    """`label` names it in errors."""
+    """`label` names it in errors. `classes` are the people among another tool's."""
 
-    def __init__(self, backend: Backend, label: str = "the model") -> None:
+    def __init__(self, backend: Backend, label: str = "the model", classes: Sequence[str] = ()) -> None:
         self.backend = backend
         self.label = label
         try:
-            self._read_declarations()
+            self._read_declarations(classes)
         except UsageError as error:
             raise UsageError(f"{label}: {error}") from error
 
-    def _read_declarations(self) -> None:
+    def _read_declarations(self, classes: Sequence[str]) -> None:
         metadata, tensor = self.backend.metadata, self.backend.input
         spec = ModelSpec.from_metadata(metadata)
         self.role = spec.role if spec else None
@@ -47,7 +48,8 @@ class Model:
         self.takes_heat = spec is not None and spec.sensor == "thermal" and bool(spec.architecture)
         self.person_px = spec.person_px if spec else None
         self._zoom = spec.zoom if spec else 1
-        self._head = (ScoreHead if self.only_scores else AnchorHead)(spec) if spec else ForeignHead(metadata)
+        own_head = ScoreHead if self.only_scores else AnchorHead
+        self._head = own_head(spec) if spec else ForeignHead(metadata, classes)
         if spec and self.only_scores:
             self.window_people = spec.strides[0] / spec.anchors_wh[0][0][0]
             self.embedding_size = (self.backend.outputs[0].shape[1] or 1) - 1
@@ -65,11 +67,19 @@ class Model:
             step, (width or narrowest, height or lowest), (width or widest, height or tallest)
         )
 
+    @property
+    def probe_wh(self) -> tuple[int, int]:
+        """A small input that it takes."""
+        return self.sizes.holding(_PROBE_PX, 0), self.sizes.holding(_PROBE_PX, 1)
+
     def batch_size(self, input_wh: tuple[int, int], wanted: int | None) -> int:
         if isinstance(self._head, ForeignHead) and self._head.has_nms:
             wanted = 1  # such a graph gives no boxes for pictures past the batch that it was traced with
         pixels = _GPU_BATCH_PIXELS if self.backend.on_gpu else _CPU_BATCH_PIXELS // self._zoom
-        return self._fixed_batch or wanted or max(pixels // (input_wh[0] * input_wh[1]), 1)
+        # Cutting no more than an engine runs at once lets it compute while the next batch is cut.
+        width, height = input_wh
+        longest = self.backend.longest_batch((3, height, width) if self._planar else (height, width, 3))
+        return self._fixed_batch or wanted or longest or max(pixels // (width * height), 1)
 
     def find(
         self, batches: Iterable[np.ndarray], input_wh: tuple[int, int], floor: float
@@ -114,9 +124,23 @@ class Model:
 
     def _device_works(self) -> bool:
         """No runtime says whether an error will last, as CUDA's worst do. So a small picture is tried."""
-        width, height = (self.sizes.holding(_PROBE_PX, axis) for axis in (0, 1))
+        width, height = self.probe_wh
         try:
             list(self.backend.infer([self.as_input(np.zeros((1, height, width, 3), np.uint8))]))
         except Exception as error:  # another thread's large picture may hold the memory for now
             return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
         return True
+
+
+def check_classes(models: Sequence[Model], classes: Sequence[str]) -> None:
+    """Each must be some model's, or a misspelt one would leave its people unsought."""
+    heads = {model.label: model._head for model in models if isinstance(model._head, ForeignHead)}
+    if classes and not heads:
+        raise UsageError(
+            "--class is for another tool's model, given with --engine. Ours hold only people: "
+            "choose a YOLOv5 checkpoint's with `sar-detect export --class`"
+        )
+    for choice in classes:
+        if not any(class_indices(head.names, choice) for head in heads.values()):
+            advice = "; ".join(f"{label}: {head.class_advice}" for label, head in heads.items())
+            raise UsageError(f"there is no class {choice!r}. {advice}")

@@ -39,22 +39,25 @@ class Predictor:
         self, candidates_xyxy: np.ndarray, rgb: np.ndarray, person_px: SizeRange, window: float
     ) -> list[Task]:
         """Windows that show each candidate at the model's best size, or tiles where they would cost less."""
+        if not len(candidates_xyxy):
+            return []
         levels = levels_for(person_px, self.model.person_px, self.preset.zoom)
         best = best_px(self.model.person_px or UNDECLARED_PX)
         side = round(window * best)
         scales = np.minimum(best / sizes_px(candidates_xyxy), levels[0].scale * SCALE_STEP)
-        steps = np.round(np.log(scales) / math.log(SCALE_STEP))
-        nearest = np.abs(np.log(SCALE_STEP ** steps[:, None] / [level.scale for level in levels])).argmin(1)
+        steps = np.rint(np.log(scales) / math.log(SCALE_STEP))
+        order = steps.argsort(kind="stable")
+        xyxy, scales = candidates_xyxy[order], SCALE_STEP ** steps[order].astype(float)
+        nearest = np.abs(np.log(scales[:, None] / [level.scale for level in levels])).argmin(1)
 
         tasks = []
-        for number in np.unique(nearest):
-            few = []
-            for step in np.unique(steps[nearest == number]):
-                xyxy, scale = candidates_xyxy[steps == step], SCALE_STEP**step * self.view.zoom
-                few.append(windows_round(xyxy, _size_wh(rgb), scale, self.model.sizes, side))
-            dense = self._tiles(rgb, levels[number], person_px)
-            is_crowd = sum(windows.input_pixels for windows in few) >= dense.input_pixels
-            tasks += [self._task(rgb, windows, levels[number]) for windows in ([dense] if is_crowd else few)]
+        for number in sorted(set(nearest.tolist())):
+            own, level = nearest == number, levels[number]
+            few = windows_round(
+                xyxy[own], _size_wh(rgb), scales[own] * self.view.zoom, self.model.sizes, side
+            )
+            dense = self._tiles(rgb, level, person_px)
+            tasks.append(self._task(rgb, dense if few.input_pixels >= dense.input_pixels else few, level))
         return tasks
 
     def _tiles(self, rgb: np.ndarray, level: Level, person_px: SizeRange, side: int = TILE_PX) -> Windows:

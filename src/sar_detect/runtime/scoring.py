@@ -35,7 +35,7 @@ def cut_windows(rgb: np.ndarray, xyxy: np.ndarray, side_px: int, people: float) 
     spans = np.maximum(people * sizes_px(xyxy), 2).round().astype(int)
     corners = (centres(xyxy) - spans[:, None] / 2).round().astype(int)
     for window, (x, y), span in zip(windows, corners.tolist(), spans.tolist()):
-        cut(padded_square(rgb, x, y, span, PADDING_GREY), np.array([0, 0, span, span]), window)
+        cut(padded_square(rgb, x, y, span, PADDING_GREY), (0, 0, span, span), window)
     return windows
 
 

@@ -23,6 +23,8 @@ def cut_boxes(
 
 def unexplained(pieces: Detections, whole: Detections) -> Detections:
     """The cut boxes that do not lie mostly in a whole one."""
+    if not len(pieces) or not len(whole):
+        return pieces
     host, guest = points_within(whole.xyxy, centres(pieces.xyxy))
     inside = pieces.xyxy[guest].clip(np.tile(whole.xyxy[host, :2], 2), np.tile(whole.xyxy[host, 2:], 2))
     explained = np.zeros(len(pieces), bool)
@@ -44,10 +46,12 @@ def join_seams(
     shown_whole = np.zeros(len(found), bool)
     shown_whole[boxes_within(windows.interiors(picture_wh, 2 * EDGE_PX), found.xyxy)[1]] = True
     kept = np.flatnonzero(~(is_cut & shown_whole))
-    if is_cut[kept].any():  # a piece must stand once in its tile, or its duplicates would outlive the joining
-        kept = kept[np.argsort(-found.scores[kept], kind="stable")]
-        by_tile = (kept[window[kept] == tile] for tile in np.unique(window[kept]))
-        kept = np.concatenate([own[unsuppressed(found.xyxy[own], SAME_PERSON_IOU)] for own in by_tile])
+    if not is_cut[kept].any():
+        return found[kept]
+    # A piece must stand once in its tile, or its duplicates would outlive the joining.
+    kept = kept[np.argsort(-found.scores[kept], kind="stable")]
+    by_tile = (kept[window[kept] == tile] for tile in np.unique(window[kept]))
+    kept = np.concatenate([own[unsuppressed(found.xyxy[own], SAME_PERSON_IOU)] for own in by_tile])
     return _join_pieces(found[kept], np.flatnonzero(is_cut[kept]), windows.rects[window[kept]])
 
 

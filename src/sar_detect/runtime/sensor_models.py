@@ -12,7 +12,7 @@ from sar_detect.models.bundle import THERMAL_MODELS, bundled_model
 from sar_detect.models.spec import SENSORS, Sensor
 from sar_detect.runtime.backends.base import Backend
 from sar_detect.runtime.cascade import Cascade
-from sar_detect.runtime.model import Model
+from sar_detect.runtime.model import Model, check_classes
 from sar_detect.runtime.presets import Preset
 
 
@@ -31,7 +31,9 @@ class SensorModels:
         batch: int | None,
         dense: bool,
         check_weights: Callable[[int], Sequence[float] | None],
+        classes: Sequence[str] = (),
     ) -> None:
+        self._classes = classes
         self._open_backend, self._options = open_backend, (preset, batch, dense)
         self._lock, self._opened, self._is_closed = threading.Lock(), ExitStack(), False
         self._cascades: dict[Sensor, Cascade] = {}
@@ -40,6 +42,7 @@ class SensorModels:
         try:
             paths = list(given or self.paths[first])
             self.models = [self._load(path) for path in paths]
+            check_classes(self.models, classes)
             colour = [model for model in self.models if model.sensor != "thermal"]
             if colour and all(model.only_scores for model in colour):  # they need boxes to score
                 given_roles = {model.role for model in colour}
@@ -77,4 +80,4 @@ class SensorModels:
     def _load(self, path: Path) -> Model:
         backend = self._open_backend(path)
         self._opened.callback(backend.close)
-        return Model(backend, str(path))
+        return Model(backend, str(path), self._classes)

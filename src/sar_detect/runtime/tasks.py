@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Iterator, Sequence
 
 import cv2
@@ -21,6 +21,7 @@ from sar_detect.runtime.windows import PADDING_GREY, Windows, boxes_within, cut
 _FLIP_CODES = {"h": 1, "v": 0}
 _FLOOD_BOXES, _FLOOD_PIXELS_A_BOX = 20_000, 100  # so many, and so close, that the model may be broken
 _BLANK_PX = 256
+_NOBODY = Detections.empty()
 
 
 @dataclass(eq=False)
@@ -33,8 +34,8 @@ class Task:
     flips: str
     person_px: SizeRange  # the sizes on which it has a say
     floor: float
-    found: Detections = field(default_factory=Detections.empty)
-    glimpsed: Detections = field(default_factory=Detections.empty)  # cut by a window's edge, so no votes
+    found: Detections = _NOBODY
+    glimpsed: Detections = _NOBODY  # cut by a window's edge, so no votes
     lost_score: float = 0.0
 
     @property
@@ -70,24 +71,25 @@ def run_tasks(tasks: Sequence[Task], batch: int | None, stopwatch: Stopwatch) ->
         alike[task.model, task.windows.input_wh, task.floor].append(task)
     for (model, input_wh, floor), group in alike.items():
         size = model.batch_size(input_wh, batch)
-        windows, parts = [], []
+        parts = []
         for number, decoded in enumerate(model.find(_batches(group, size, stopwatch), input_wh, floor)):
-            windows.append(decoded.window + number * size)
-            parts.append(Detections(decoded.xyxy, decoded.scores))
+            parts.append((decoded.window + number * size, decoded.xyxy, decoded.scores))
             for task in group:
                 task.lost_score = max(task.lost_score, float(decoded.lost_score))
         stopwatch.lap("inference")
 
-        window, found = np.concatenate(windows), Detections.concatenate(parts)
+        window, xyxy, scores = map(np.concatenate, zip(*parts))
+        scores = scores.astype(np.float32, copy=False)
         for task in group:
-            own = (window >= 0) & (window < len(task.windows.rects)) & (found.scores >= floor)
-            _place(found[own], window[own], task)
+            own = (window >= 0) & (window < len(task.windows.rects)) & (scores >= floor)
+            if own.any():
+                _place(Detections(xyxy[own], scores[own]), window[own], task)
             window = window - len(task.windows.rects)
         stopwatch.lap("fusion")
 
 
 def _batches(tasks: Sequence[Task], size: int, stopwatch: Stopwatch) -> Iterator[np.ndarray]:
-    jobs = [(task, rect) for task in tasks for rect in task.windows.rects]
+    jobs = [(task, rect) for task in tasks for rect in task.windows.rects.tolist()]
     width, height = tasks[0].windows.input_wh
     for start in range(0, len(jobs), size):
         stopwatch.lap("inference")
@@ -108,10 +110,10 @@ def _place(found: Detections, window: np.ndarray, task: Task) -> None:
     for flip in task.flips:
         axis = "hv".index(flip)
         corners[..., axis] = task.windows.input_wh[axis] - corners[:, ::-1, axis]
-    corners = corners / task.windows.magnification_xy + task.windows.rects[window, None, :2]
-    corners = corners.clip(0, task.picture_wh)
+    corners = corners / task.windows.magnification_xy[window, None] + task.windows.rects[window, None, :2]
+    corners = np.minimum(np.maximum(corners, 0), task.picture_wh)
     real = (corners[:, 1] - corners[:, 0] >= 1).all(1)  # not in the padding
-    found, window = Detections(corners.reshape(-1, 4), found.scores)[real], window[real]
+    found, window = Detections(corners[real].reshape(-1, 4), found.scores[real]), window[real]
     if task.windows.tiled:
         task.found = join_seams(found, window, task.windows, task.picture_wh)
     else:

@@ -33,10 +33,12 @@ class Contrast(NamedTuple):
 
 
 def measure_contrast(rgb: np.ndarray) -> Contrast:
-    mean, near = _blocks(rgb, _NEAR_PX)
-    _, far = _blocks(rgb, _FAR_PX)
+    first = _samples(rgb, 0, 0)
+    down, up = _diagonals(rgb, first, _NEAR_PX)
+    mean = cv2.addWeighted(down, 0.5, up, 0.5, 0)
+    near, far = _roughness(down, up), _roughness(*_diagonals(rgb, first, _FAR_PX))
     cell = np.ones((_SAMPLES, _SAMPLES), np.uint8)
-    low, high = (pool(mean, cell)[1::_SAMPLES, 1::_SAMPLES].copy() for pool in (cv2.erode, cv2.dilate))
+    low, high = (_middles(pool(mean, cell)) for pool in (cv2.erode, cv2.dilate))
     # Opening and closing, unlike a blur, keep the edge of a shadow or a cloud where it is.
     black = cv2.morphologyEx(low, cv2.MORPH_OPEN, _REACH).astype(np.float32)
     white = cv2.morphologyEx(high, cv2.MORPH_CLOSE, _REACH).astype(np.float32)
@@ -52,12 +54,22 @@ def measure_contrast(rgb: np.ndarray) -> Contrast:
 
 def large_parts(mask: np.ndarray) -> np.ndarray:
     """A mask of cells without its specks and strips."""
+    if not mask.any():
+        return mask
     return cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_OPEN, _LARGE_PART).astype(bool)
 
 
 def ramp(values: np.ndarray, ends: tuple[float, float]) -> np.ndarray:
     """0 up to the first end, and 1 from the second."""
-    return np.clip((values - ends[0]) / (ends[1] - ends[0]), 0, 1)
+    return np.minimum(np.maximum((values - ends[0]) / (ends[1] - ends[0]), 0), 1)
+
+
+def quantile(values: np.ndarray, share: float) -> float:
+    """As NumPy's, in a fifth of the time."""
+    place = share * (values.size - 1)
+    ranks = [int(place), min(int(place) + 1, values.size - 1)]
+    below, above = np.sort(values, axis=None)[ranks].tolist()
+    return below + (above - below) * (place - ranks[0])
 
 
 def darkest(rgb: np.ndarray) -> np.ndarray:
@@ -70,26 +82,34 @@ def lightest(rgb: np.ndarray) -> np.ndarray:
 
 def _noise(near: np.ndarray, far: np.ndarray, is_clipped: np.ndarray) -> np.ndarray:
     """From the roughness at two distances: ground differs more between further pixels, and noise does not."""
-    noise = np.sqrt(np.clip(near**2 - _GROUND_SHARE * (far**2 - near**2), 0, near**2))
+    noise = np.sqrt(np.minimum(np.maximum(near**2 - _GROUND_SHARE * (far**2 - near**2), 0), near**2))
     # Foliage can pass that test, but is seldom everywhere.
-    smoothest = 0 if is_clipped.all() else float(np.percentile(near[~is_clipped], 5))
+    smoothest = 0 if is_clipped.all() else quantile(near[~is_clipped], 0.05)
     return np.minimum(noise, _MOST_UNEVEN * smoothest)
 
 
-def _blocks(rgb: np.ndarray, apart_px: int) -> tuple[np.ndarray, np.ndarray]:
-    """From the corners of squares all over the picture: each square's mean, and each cell's roughness."""
+def _samples(rgb: np.ndarray, x: int, y: int) -> np.ndarray:
+    """The pixels of a grid, moved by x and y."""
     height, width = rgb.shape[:2]
     cell_px = max(width / _CELLS, height / _CELLS, _LEAST_CELL_PX)
     size = [_SAMPLES * max(1, round(side / cell_px)) for side in (width, height)]
-    a, b, c, d = (
-        cv2.resize(
-            rgb[y : y + height - _FAR_PX, x : x + width - _FAR_PX], size, interpolation=cv2.INTER_NEAREST
-        )
-        for y in (0, apart_px)
-        for x in (0, apart_px)
-    )
-    down, up = cv2.addWeighted(a, 0.5, d, 0.5, 0), cv2.addWeighted(b, 0.5, c, 0.5, 0)
-    # The diagonals differ by noise and texture, and hardly by edges or slopes.
+    moved = rgb[y : y + height - _FAR_PX, x : x + width - _FAR_PX]
+    return cv2.resize(moved, size, interpolation=cv2.INTER_NEAREST)
+
+
+def _diagonals(rgb: np.ndarray, first: np.ndarray, apart_px: int) -> tuple[np.ndarray, np.ndarray]:
+    """The means of the opposite corners of squares, whose first corners are the grid's samples."""
+    right, below, last = (_samples(rgb, *xy) for xy in ((apart_px, 0), (0, apart_px), (apart_px, apart_px)))
+    return cv2.addWeighted(first, 0.5, last, 0.5, 0), cv2.addWeighted(right, 0.5, below, 0.5, 0)
+
+
+def _roughness(down: np.ndarray, up: np.ndarray) -> np.ndarray:
+    """Of each cell. The diagonals differ by noise and texture, and hardly by edges or slopes."""
     rough = cv2.absdiff(*(cv2.cvtColor(half, cv2.COLOR_RGB2GRAY) for half in (down, up)))
-    rough = cv2.boxFilter(rough, cv2.CV_32F, (9 * _SAMPLES, 9 * _SAMPLES))[1::_SAMPLES, 1::_SAMPLES]
-    return cv2.addWeighted(down, 0.5, up, 0.5, 0), rough * (np.pi / 2) ** 0.5  # as a standard deviation
+    rough = _middles(cv2.boxFilter(rough, cv2.CV_32F, (9 * _SAMPLES, 9 * _SAMPLES)))
+    return rough * (np.pi / 2) ** 0.5  # as a standard deviation
+
+
+def _middles(samples: np.ndarray) -> np.ndarray:
+    """The middle sample of each cell."""
+    return samples[1::_SAMPLES].take(np.arange(1, samples.shape[1], _SAMPLES), axis=1)

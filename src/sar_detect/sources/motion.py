@@ -11,7 +11,7 @@ _GRID = 12  # points along each side; a grid costs nothing to choose, and weighs
 _FEWEST_INLIERS = 12
 _COARSER = 4
 _FLOW: dict[str, Any] = {
-    "winSize": (13, 13),
+    "winSize": (16, 11),  # OpenCV is quickest on rows of a multiple of 8
     "maxLevel": 3,
     "criteria": (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.03),
 }

@@ -9,7 +9,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from sar_detect.sources.contrast import FLAT_SPAN, Contrast, darkest, large_parts, lightest, ramp
+from sar_detect.sources.contrast import FLAT_SPAN, Contrast, darkest, large_parts, lightest, quantile, ramp
 
 _FULL_SPAN = 200  # grey levels
 _MOST_GAIN = 15
@@ -25,13 +25,17 @@ _MARGIN = np.ones((3, 3), np.uint8)  # cells round a person that are stretched n
 
 def restore_contrast(rgb: np.ndarray, contrast: Contrast) -> np.ndarray:
     """A stretched copy, or the picture itself if it needs none."""
+    # Most pictures have no part that is hazy or shaded enough to count.
+    is_clear = darkest(contrast.black).max() <= _HAZY_BLACK[0] and contrast.light.min() >= _SHADED_WHITE[1]
+    if is_clear and contrast.span >= FLAT_SPAN:
+        return rgb
     span_over_white = lightest(contrast.white - contrast.black) / (lightest(contrast.white) + 1)
     # Sky, thick cloud and noise have nothing to give back but false alarms.
     has_relief = ramp(contrast.relief - 2 * contrast.noise, _RELIEF)
     hazy = has_relief * contrast.greyness * ramp(darkest(contrast.black), _HAZY_BLACK)
     hazy *= 1 - ramp(span_over_white, _HAZY_SPAN_OVER_WHITE)
     shaded = has_relief * (1 - ramp(contrast.light, _SHADED_WHITE))
-    overall = _overall_gain(contrast) ** float(np.percentile(has_relief[::3, ::3], 70))
+    overall = _overall_gain(contrast) ** quantile(has_relief[::3, ::3], 0.7)
     if overall < _LEAST_GAIN and large_parts(np.maximum(hazy, shaded) > 0.5).mean() < _LEAST_SHARE:
         return rgb
 

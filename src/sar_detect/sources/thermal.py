@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from sar_detect.runtime.outcome import Searched
+from sar_detect.sources.contrast import darkest, lightest
 from sar_detect.sources.palettes import is_near_common_palette
 
 NO_COLOUR = (
@@ -47,18 +48,20 @@ def recognise_sensor(rgb: np.ndarray, path: Path | None = None, is_tagged: bool 
     is_sensor_sized = has_sensor_size((rgb.shape[1], rgb.shape[0]))
     # Single pixels, since an average of two colours of a palette is not on the palette.
     pixels = cv2.resize(rgb, _SAMPLE_WH, interpolation=cv2.INTER_NEAREST).reshape(-1, 3)
-    lit = pixels[(pixels.max(1) > 16) & (pixels.min(1) < 240)]  # black and white are grey in any camera
-    if len(lit) < len(pixels) / 20 or np.quantile(pixels, 0.05) > _PALE:  # night, snow or cloud
+    high, low = lightest(pixels), darkest(pixels)
+    is_lit = (high > 16) & (low < 240)  # black and white are grey in any camera
+    if _share(is_lit) < 0.05 or _share(pixels <= _PALE) < 0.05:  # night, snow or cloud
         if not (is_sensor_sized or is_small(rgb)):
             return "colour"
-        lit = pixels
-    is_vivid = np.quantile(np.ptp(lit, axis=1) / lit.max(1).clip(1), 0.25) >= _LEAST_SATURATION
+        is_lit[:] = True
+    lit, chroma = pixels.compress(is_lit, 0), (high - low)[is_lit]
+    is_vivid = _share(chroma < _LEAST_SATURATION * np.maximum(high[is_lit], 1)) < 0.25
+    is_dull = _share(chroma <= _LINKS_CHROMA) > 0.5
     # A picture of little contrast has too short a piece of its palette to be told by shape.
     is_painted = is_vivid and (
         _is_palette(lit) or (may_be_thermal_size(rgb) and is_near_common_palette(lit[::8].copy()))
     )
-    if not (is_painted or _is_grey(lit)):
-        is_dull = np.median(np.ptp(lit, axis=1)) <= _LINKS_CHROMA
+    if not (is_painted or (is_dull and _is_grey(lit))):
         return "both" if is_sensor_sized and is_dull else "colour"
     is_hinted = path and _HINT_IN_NAME.search(path.stem) and may_be_thermal_size(rgb)
     return "thermal" if is_sensor_sized or is_hinted else "both"
@@ -82,6 +85,10 @@ def is_too_fine_for_thermal(rgb: np.ndarray) -> bool:
     middle = rgb[3 * height // 8 : 5 * height // 8 + 1, width // 3 : 2 * width // 3 + 1, 1].astype(np.float32)
     fine, coarse = (cv2.GaussianBlur(middle, (0, 0), sigma) for sigma in (0.7, 1.5))
     return bool(np.abs(middle - fine).mean() > _SHARPEST * (np.abs(fine - coarse).mean() + 0.1))
+
+
+def _share(mask: np.ndarray) -> float:
+    return np.count_nonzero(mask) / mask.size
 
 
 def _is_grey(pixels: np.ndarray) -> bool:

@@ -22,6 +22,7 @@ from sar_detect.export.onnx_model import export_network
 from sar_detect.files import write_atomically
 from sar_detect.models.bundle import bundled_model
 from sar_detect.models.digest import model_digest
+from sar_detect.models.folders import describe_folder
 from sar_detect.networks.checkpoint import load_checkpoint
 from sar_detect.runtime.presets import ALL_MODELS
 from sar_detect.store.identity import content_id
@@ -58,7 +59,8 @@ def fit(
     judged: Mapping[Path, Sequence[Judged]] | None = None,
     on_compared: Callable[[Comparison], object] = log.info,
 ) -> list[Path]:
-    """Train each model that `out` lacks. The first process returns the ONNX files to search with.
+    """Train each model that `out` lacks. The first process returns the ONNX files to search with,
+    which `out` then describes.
 
     `judged` has each photo's verdicts, for a judge that starts from another. If the models started from
     others, `on_compared` is told how they differ from those.
@@ -108,6 +110,8 @@ def fit(
         if not ranks.is_first:
             return []
         products = [run.model_file(name, ".onnx") for name in recipe.products]
+        if products:
+            describe_folder(out, products)
         (out / "held-out.json").unlink(missing_ok=True)
         if split.held_out:
             write_coco(split.held_out, out / "held-out.json")
