@@ -16,7 +16,9 @@ def write_coded(path, codec="h264", b_frames=0, frames=12):
     name, more = codec.replace("h", "x"), ":log-level=none:pools=none:open-gop=0" * (codec == "h265")
     settings = f"keyint={KEY_EVERY}:scenecut=0:bframes={b_frames}:repeat-headers=1{more}"
     with av.open(str(path), "w") as container:
-        stream = container.add_stream(f"lib{name}", FPS, {"preset": "ultrafast", f"{name}-params": settings})
+        stream = container.add_stream(
+            f"lib{name}", FPS, options={"preset": "ultrafast", f"{name}-params": settings}
+        )
         stream.width, stream.height = 320, 240
         for rgb in pan(ground_with(size_wh=(320, 240 + 8 * (frames - 1))), 240, 8):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(rgb, format="rgb24")))

@@ -93,6 +93,11 @@ def test_any_content_under_a_right_checksum_is_survived(seed):
         assert all(math.isfinite(value) for value in (pose.lat or 0, pose.yaw_deg or 0, pose.tilt_sigma_deg))
 
 
+def test_a_set_whose_first_bytes_an_old_ffmpeg_has_taken_is_read():
+    KlvReader(telemetry := Telemetry("sea-level")).add(0, klv(LOOKING_DOWN)[5:])
+    assert telemetry.tags_at(0, HD).pose.fix == (46, 9)
+
+
 def test_the_sensors_angles_count_from_the_platform():
     """Flying east, banked 20 degrees to the right, and looking 25 degrees below the right wing."""
     position = centre_of(

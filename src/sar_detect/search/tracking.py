@@ -199,7 +199,8 @@ class Tracker:
         )
         distances = np.linalg.norm(xy[:, None] - each("xy"), axis=2)
         unlikeness = np.linalg.norm(looks[:, None] - each("look"), axis=2)  # NaN compares as False
-        is_clear, is_lost = scores >= _CLEAR_SHARE * usual, hidden_s > _PATIENCE_S
+        is_clear = scores >= _CLEAR_SHARE * usual
+        is_lost = hidden_s > np.where(np.isnan(unlikeness), _RECENT_S, _PATIENCE_S)
         swerves = _SWERVE * np.hypot(*each("pace_xy").T) * (self.time_s - seen_s)
         reaches = _REACH_SIZES * larger + is_clear * np.where(is_lost, swerves, each("drift_px"))
         allowed = (distances <= reaches) & (larger <= _MOST_SIZE_RATIO * smaller)

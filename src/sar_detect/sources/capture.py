@@ -119,7 +119,10 @@ class Source:
         if _is_device(self._name):
             return feed_of(open_container(address, "v4l2", dict(parse_qsl(query))))
         if _listens(self._name):
-            return feed_of(open_container(address, "live_flv", _LISTENING, _LISTENING_TIMEOUTS_S))
+            try:
+                return feed_of(open_container(address, "live_flv", _LISTENING, _LISTENING_TIMEOUTS_S))
+            except TimeoutError:
+                raise OSError("waiting for the app to send") from None
         return feed_of(open_container(self._name, None, _NETWORK))
 
 

@@ -38,7 +38,7 @@ def klv_streams(container: Any) -> list[Any]:
 
 
 def _telemetry_inside(container: Any, name: str) -> Telemetry | None:
-    stream = video_stream(container)
+    stream: Any = video_stream(container)
     start_s = float((stream.start_time or 0) * stream.time_base)
     if klv := klv_streams(container):
         track = KlvTrack(Telemetry("sea-level"), start_s, 1 / float(stream.average_rate or 30))

@@ -15,6 +15,7 @@ from sar_detect.geo.plane import Plane
 from sar_detect.sources.telemetry import Fix, Telemetry, is_fix
 
 KEY = bytes.fromhex("060e2b34020b01010e01030101000000")
+_CELL_HEADER_BYTES = 5
 _MOST_BYTES = 2**16  # of one set
 _CHECKSUM = b"\x01\x02"  # the tag and length of every set's last item
 _HELD_S = 30.0  # a sender may leave out what has not changed, for this long
@@ -56,6 +57,8 @@ class KlvReader:
         self._time_s = -math.inf
 
     def add(self, time_s: float, data: bytes) -> None:
+        if data.startswith(KEY[_CELL_HEADER_BYTES:]):  # FFmpeg 6.1 strips a header, even where there is none
+            data = KEY[:_CELL_HEADER_BYTES] + data
         sets, self._unread = split_sets(self._unread + data)
         for items in sets:
             self._time_s = max(self._time_s, time_s)
@@ -86,7 +89,7 @@ class KlvReader:
 
 def split_sets(data: bytes) -> tuple[list[dict[str, float]], bytes]:
     """The values of each whole set, NaN where it says "unknown", and the bytes that may begin another."""
-    sets = []
+    sets: list[dict[str, float]] = []
     start, rest = data.find(KEY), len(data) - len(KEY) + 1
     while start >= 0:
         first, end = _value_at(data, start + len(KEY))

@@ -26,6 +26,7 @@ const panel = element(
 let audio;
 let isMuted = false;
 let last; // the server's latest answer
+let wasLive = false;
 let unseenAlerts = 0;
 let loadingSince = Infinity;
 let shown;
@@ -73,13 +74,14 @@ function show(live) {
   const why = live.has_ended && [null, "stopped"].includes(live.trouble) ? "the live search has stopped" : live.trouble;
   const words = why ? `NOT SEARCHING: ${why}` : "Searching";
   if (state.textContent !== words) state.textContent = words; // or a screen reader would keep saying it
-  const facts = live.is_over ? [`Last heard ${time}`] : [!why && `${Math.round(live.fps)} frames a second`, ...live.warnings];
+  const facts = live.is_over ? [`Last heard ${time}`] : [!why && `${count(Math.round(live.fps), "frame")} a second`, ...live.warnings];
   detail.textContent = [count(live.alerts, "alert"), ...facts].filter(Boolean).join(" · ");
   const age = live.stale_s === null ? "" : `: ${live.stale_s} s old`;
   const isSlow = performance.now() - loadingSince > SILENCE_MS;
   Object.assign(stale, { textContent: `NOT LIVE${age}`, hidden: !(why || age || isSlow) });
   panel.hidden = false;
-  panel.classList.toggle("trouble", Boolean(why));
+  wasLive ||= !live.has_ended; // last week's flight is no trouble
+  panel.classList.toggle("trouble", Boolean(why) && wasLive);
   panel.classList.toggle("over", live.is_over);
   if (last && live.alerts > last.alerts && !last.isStarting) {
     showNews(unseenAlerts + live.alerts - last.alerts);
