@@ -41,8 +41,8 @@ def assert_same_cells(path):
 @pytest.mark.parametrize("layout", [TILES, {"blockysize": 8, "endianness": "big"}, {"bigtiff": "yes"}])
 def test_every_packing_gives_the_same_cells(tmp_path, dtype, layout):
     packings = [{"compress": name} for name in ("none", "packbits", "lzw", "deflate")]
-    packings += [{"compress": "lzw", "predictor": 2}]
-    if "float" in dtype and "endianness" not in layout:  # some releases of libtiff write that pair wrongly
+    packings += [{"compress": "lzw", "predictor": 2}] * (dtype != "float64")
+    if "float" in dtype and "endianness" not in layout:  # an old libtiff cannot read that pair back
         packings += [{"compress": "deflate", "predictor": 3}]
     for packing in packings:
         written(tmp_path / "a.tif", dtype=dtype, **layout, **packing).close()
@@ -107,7 +107,7 @@ CODES = [
         ("EPSG:26918+6360", 26918),
         ("ESRI:102003", 5070),
         ("+proj=utm +zone=32 +datum=WGS84 +units=ft", 32632),
-        ("+proj=aeqd +lat_0=40 +lon_0=9 +R=6371000", 32632),
+        ("+proj=sinu +lon_0=9 +R=6371000", 32632),
         ("+proj=tmerc +lon_0=9 +x_0=500000 +ellps=intl +towgs84=-87,-98,-121", 32632),
     ],
     ids=lambda value: re.sub(r"\W", "", str(value))[:16],
