@@ -73,9 +73,10 @@ def test_wrong_tags_are_overruled_and_named(tmp_path, rng):
     assert errors_and_radii(shots, measured)[0].max() < 2.5
 
 
-def test_a_drifting_altitude_does_not_tilt_the_flight(tmp_path, rng):
+@pytest.mark.parametrize("drift_m", [lambda time_s: 110 * np.sin(time_s / 40), lambda time_s: 0.8 * time_s])
+def test_a_drifting_altitude_does_not_tilt_the_flight(tmp_path, rng, drift_m):
     shots = strips(rng, count=4, length=5)
-    views = [view_of(shot, rng, altitude_m=500 + 110 * np.sin(shot.time_s / 40)) for shot in shots]
+    views = [view_of(shot, rng, altitude_m=500 + drift_m(shot.time_s)) for shot in shots]
     measured = surveyed(tmp_path / "survey", views, [shot.features(rng) for shot in shots])
     assert np.median(errors_and_radii(shots, measured)[0]) < 3
 

@@ -86,8 +86,8 @@ def _horizontal(keys: Mapping[int, Any]) -> CRS:
     unit_m = _unit_m(keys[_UNIT]) if _code(keys, _UNIT) else keys.get(_UNIT_M)
     if _code(keys, _PROJECTED):
         crs = CRS.from_epsg(keys[_PROJECTED])
-        is_as_listed = not unit_m or abs(unit_m / crs.axis_info[0].unit_conversion_factor - 1) < 1e-9
-        return crs if is_as_listed else _in_unit(crs, unit_m)
+        listed_m = crs.axis_info[0].unit_conversion_factor
+        return _in_unit(crs, unit_m) if unit_m and abs(unit_m / listed_m - 1) > 1e-9 else crs
     crs = _geographic(keys)
     if keys.get(_MODEL) != 2:
         crs = _in_unit(ProjectedCRS(_conversion(keys, unit_m or 1), geodetic_crs=crs), unit_m or 1)

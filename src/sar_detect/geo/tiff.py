@@ -26,6 +26,7 @@ _KIND, _CELL, _TIE, _MATRIX, _KEYS, _METADATA, _NO_DATA = 254, 33550, 33922, 342
 _MASK, _MOST_DIRECTORIES = 4, 64
 _RASTER_TYPE, _POINTS = 1025, 2
 _PLAIN, _LZW, _DEFLATE, _PACKBITS, _OLD_DEFLATE, _LZMA = 1, 5, 8, 32773, 32946, 34925
+_UNITS = {1.0: "metre", 0.3048: "foot"}
 _CURE = "convert it with `gdalwarp -t_srs EPSG:4326 -r bilinear -co COMPRESS=DEFLATE OLD.tif NEW.tif`"
 
 
@@ -49,7 +50,7 @@ def read_header(path: Path) -> Header:
         raise OSError(error) from None
     try:
         crs = crs_of(keys) if keys and to_map is not None else None
-        unit = band.get("unittype") or {None: None, 1: "metre"}.get(height_unit_m(keys), "foot")
+        unit = band.get("unittype") or _UNITS.get(round(height_unit_m(keys) or 0, 4))
     except (KeyError, TypeError, CRSError):
         raise UsageError(f"{path} has a local or rare coordinate system; {_CURE}") from None
     if crs and len(crs.axis_info) == 3 and "scale" not in band and _CELL in first and first[_CELL][2]:

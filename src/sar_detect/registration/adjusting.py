@@ -47,6 +47,7 @@ def adjust(block: Block, at: Estimate, is_suspect: np.ndarray) -> Adjusted:
     points.nearness = np.maximum(rays[:, 2], 0.05) / at.heights[points.anchors]
     above = np.nan_to_num(block.altitudes) + at.places[:, 2]
     at.flights[:, 0] = np.bincount(block.flights, above) / np.bincount(block.flights)
+    equations.check_altitudes(at)
     point_of_row = np.concatenate([np.repeat(points.point, 2), np.arange(len(points.anchors))])
     for step in range(_MOST_STEPS):
         if step <= len(_HALVINGS):

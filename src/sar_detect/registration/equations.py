@@ -27,6 +27,7 @@ _LAG_SIGMA_S, _PROMPT_LAG_SIGMA_S = 0.7, 0.15
 _UNTAGGED_CLIMB_SIGMA_M = 5.0
 # Errors of one flight's tags are mostly shared, so however many there are, they count as about so many.
 _FIXES_WORTH, _ANGLES_WORTH = 16, 2
+_SHARED_NOISE, _FIX_BY_ALTITUDE = 0.6, 0.3
 _OVERRULED_SIGMAS = 2.5
 
 
@@ -80,8 +81,8 @@ class Equations:
             block.has_pitch | block.is_prompt, 0.5, 1
         )  # from one fix to the next
         self._shutter_sigma = _SHUTTER_SIGMAS[1]
-        self.least_fix_sigmas = self.fix_sigmas
-        self._altitude_sigmas = block.altitude_sigmas
+        self.least_fix_sigmas, self.shared_sigmas = self.fix_sigmas, block.fix_sigmas
+        self._altitude_sigmas, self._may_tilt = block.altitude_sigmas, True
 
     def sights(self, at: Estimate) -> tuple[Rows, np.ndarray]:
         """Two rows for each sight of a point, and their slopes by the point's nearness."""
@@ -151,6 +152,26 @@ class Equations:
         block = self.block
         return at.places[:, :2] - block.fixes - at.flights[block.flights, 1:] * block.velocities
 
+    def check_altitudes(self, level: Estimate) -> None:
+        """Given the estimate for level ground. Altitudes that would tilt it far may be those of a hillside.
+
+        But if that tilt would also turn the cameras from how cameras are held, they are a receiver's drift.
+        """
+        block, misses = self.block, self._altitude_misses(level)
+        around = level.places[:, :2] - level.places[:, :2].mean(axis=0)
+        damping = block.count * (_UNTAGGED_CLIMB_SIGMA_M / _SLOPE_SIGMA / 4) ** 2 * np.eye(2)
+        tilt = np.linalg.solve(around.T @ around + damping, around.T @ misses)
+        before, after = (
+            sum(
+                (((pointing @ [*each, 1]) * weights) ** 2).sum()
+                for pointing, weights in self._level_lines(level)
+            )
+            for each in (np.zeros(2), tilt)
+        )
+        self._may_tilt = bool(
+            np.hypot(*tilt) < _SLOPE_SIGMA or after < before or np.isfinite(block.heights).any()
+        )
+
     def reckon_noise(self, at: Estimate) -> None:
         """Receivers differ, and some drift by 100 m of altitude. The ties show how good this one is."""
         block = self.block
@@ -158,10 +179,17 @@ class Equations:
         self.fix_sigmas = np.maximum(self.least_fix_sigmas, usual_m)
         misses = self._altitude_misses(at)
         # What a tilt of the whole block would put right is not the altitudes' fault.
-        causes = np.hstack([at.places[:, :2], np.eye(block.flights.max() + 1)[block.flights]])
+        causes = np.hstack(
+            [at.places[:, :2] * self._may_tilt, np.eye(block.flights.max() + 1)[block.flights]]
+        )
         left = misses - causes @ np.linalg.lstsq(causes, misses, rcond=None)[0]
         least = np.where(np.isnan(block.altitudes), _UNTAGGED_CLIMB_SIGMA_M, block.altitude_sigmas)
         noise_m = np.percentile(np.abs(left), 80)
+        # A receiver that disagrees with the ties may be as far off for the whole flight.
+        by_altitude = np.where(
+            np.isfinite(block.altitudes) & np.isnan(block.heights), _FIX_BY_ALTITUDE * noise_m, 0
+        )
+        self.shared_sigmas = np.maximum(block.fix_sigmas, np.maximum(_SHARED_NOISE * usual_m, by_altitude))
         self._altitude_sigmas = np.maximum(least, noise_m * np.maximum(noise_m / least / 2, 1) ** 2)
         if at.shutters.any():
             self._shutter_sigma = np.clip(1.5 * np.median(np.abs(at.shutters)), *_SHUTTER_SIGMAS)
@@ -210,14 +238,20 @@ class Equations:
         level = np.hypot(*block.rotations[:, :2, 1].T)
         headings = Rows(self.heading_misses(at.rotations), turns[:, 2:], np.ones((block.count, 1)))
         yield _yielding(headings, block.has_yaw * level / block.yaw_sigmas, _ANGLES_WORTH)
+        for pointing, weights in self._level_lines(at):
+            yield _yielding(
+                Rows(pointing[:, 2], turns, np.cross(pointing, [0, 0, 1])), weights, _ANGLES_WORTH
+            )
+
+    def _level_lines(self, at: Estimate) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each view, two directions that ought to be level, each with its weight."""
+        block = self.block
         # Without a pitch, the horizon is still about level, and a camera that looks nearly down is meant to.
         looks_down = np.median(at.rotations[:, 2, 0]) > _LOOKS_DOWN
         for axis, is_usual in enumerate((True, looks_down)):
             pointer = np.where(block.has_pitch[:, None], block.rotations[:, axis], block.upright[:, axis])
-            pointing = turned(at.rotations, pointer)
-            tilts = Rows(pointing[:, 2], turns, np.cross(pointing, [0, 0, 1]))
             weights = np.where(block.has_pitch, 1 / block.tilt_sigmas, is_usual / _UNTAGGED_TILT_SIGMA)
-            yield _yielding(tilts, weights, _ANGLES_WORTH)
+            yield turned(at.rotations, pointer), weights
 
     def _altitude_misses(self, at: Estimate) -> np.ndarray:
         """An aircraft that gives no altitude is supposed to fly level."""

@@ -27,7 +27,6 @@ _MOST_DISAGREEMENT = 5.0  # in sigmas, between a tie that nothing confirms and t
 _LEAST_SPREAD_SIGMAS, _LEAST_SPREAD_HEIGHTS = 2.5, 0.04  # of the cameras: less is a hover
 _MOST_SIGMA = 0.25  # of an angle in radians, or of the scale
 _SEAM_SHARE = 0.5  # of a view's error, by which the solutions of two blocks may differ
-_SHARED_NOISE = 0.6  # a receiver that disagrees with the ties may be this much of that off for a whole flight
 _OVERRULED_SIGMAS = 3.0
 
 
@@ -127,7 +126,6 @@ def _measurement(adjusted: Adjusted, relief: Relief, at: int, has_seams: bool) -
     tilt_sigma, yaw_sigma = np.hypot([sigmas[:2].max(), sigmas[2]], misfit)
     if not (max(tilt_sigma, yaw_sigma, scale_sigma) < _MOST_SIGMA and estimate.heights[at] >= LEAST_HEIGHT_M):
         return None
-    shared_m = max(block.fix_sigmas[at], _SHARED_NOISE * equations.fix_sigmas[at])
     lon, lat = block.plane.to_lonlat(estimate.places[at : at + 1, 1::-1])[0].tolist()
     # North at the view, which far from the equator is not that of the block's map.
     converging_deg = (lon - block.plane.lon) * np.sin(np.radians(lat))
@@ -141,7 +139,7 @@ def _measurement(adjusted: Adjusted, relief: Relief, at: int, has_seams: bool) -
         roll_deg=round(roll_deg, 3),
         follows_nose=False,
         altered=None,
-        position_sigma_m=_rounded(np.hypot(shared_m, sigmas[3:5].max()), 2),
+        position_sigma_m=_rounded(np.hypot(equations.shared_sigmas[at], sigmas[3:5].max()), 2),
         yaw_sigma_deg=_rounded(np.degrees(yaw_sigma), 2),
         tilt_sigma_deg=_rounded(np.degrees(tilt_sigma), 2),
     )

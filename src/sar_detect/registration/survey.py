@@ -22,7 +22,7 @@ from sar_detect.registration.threads import one_thread
 from sar_detect.registration.ties import Tie, View
 
 _TABLES = """
-pragma synchronous = off; pragma journal_mode = truncate; pragma page_size = 16384;
+pragma synchronous = off;
 create table if not exists views (number integer primary key, key text, sensor text, lat real, lon real);
 create table if not exists features (number integer primary key, packed blob);
 create table if not exists unsettled (number integer primary key);
