@@ -98,3 +98,12 @@ def test_what_is_disputed_a_second_box_on_a_person_and_thermal_pictures_teach_no
     assert [box[:2] for boxes in judged.values() for box in boxes] == [(record.sightings[0].box, True)]
     assert photos["0"].ignore_xyxy.tolist() == [list(record.sightings[2].box)]
     assert "Left out 1 reviewed picture: thermal" in capsys.readouterr().out
+
+
+def test_a_damaged_photo_with_a_mark_is_left_out(shoot, tmp_path):
+    whole, cut = shoot(0, [(2000, 1500)]), shoot(500, [(2000, 1500)])
+    cut.status, cut.reason, cut.detections = "failed", "the file ends early", []
+    mission = write(tmp_path / "results", [whole, cut])
+    judge(mission, whole, "not")
+    mission.mark(cut.key, (10, 10, 50, 50))
+    assert list(exported(mission.folder)[0]) == ["0"]

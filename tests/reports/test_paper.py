@@ -115,3 +115,14 @@ def test_the_grid_reads_as_a_find_s_utm(tmp_path, lat, lon, zone):
             dot.distance(shapely.LineString(np.reshape(ends, (2, 2)))) * drawn.bar_m / drawn.bar_length
         )
         assert measured_m == pytest.approx(abs(utm[text[-1] == "N"] - int(text[:-1])), abs=0.5)
+
+
+def test_each_note_runs_in_its_own_direction(tab, tmp_path):
+    mission = fly(tmp_path / "results", [searched(pose(), PLACES[:1])])
+    for by, note in ("Anna", "Red coat!"), ("Ben", "هذه صخرة!"):
+        mission.reviewer(by).judge([mission.finds()[0].shown[1].id], "person", note)
+    for name, file in ("html", "report.html"), ("sheet", "sheets.html"):
+        assert sar_detect(["report", str(mission.folder), "--format", name]) == 0
+        tab.goto((mission.folder / "reports" / file).as_uri())
+        ways = tab.locator(".note span").evaluate_all("all => all.map(n => getComputedStyle(n).direction)")
+        assert ways == ["ltr", "rtl"]

@@ -212,3 +212,39 @@ def test_a_reload_keeps_the_place_and_escape_cancels_and_a_list_is_gone_through_
     page.keyboard.press("n")
     expect(page.locator("#source")).to_have_text("#3 · c.jpg")
     assert mission.verdicts(5) == {1: "unsure", 2: "not", 3: "unsure"} and not mission.find(2).note
+
+
+def test_a_note_goes_on_after_the_photo_has_been_dragged(page, mission):
+    page.keyboard.type("ta man ")
+    box = page.locator("#viewer canvas").bounding_box()
+    page.mouse.move(box["x"] + 20, box["y"] + 20)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 60, box["y"] + 60)
+    page.mouse.up()
+    page.keyboard.type("near the pine\n")
+    assert mission.verdicts(1) == {} and mission.find(1).note == "a man near the pine"
+
+
+def test_an_undo_after_looking_through_a_photo_takes_back_that_and_no_verdict(page, mission):
+    page.keyboard.type("p2")
+    for is_saved in False, True:
+        expect(page.locator("#looked")).to_be_enabled()
+        page.keyboard.press("l")
+        if is_saved:
+            mission.verdicts(2)
+            page.keyboard.press("1")
+            page.reload()
+            expect(page.locator("#undo")).to_be_enabled()
+        page.keyboard.press("Backspace")
+        expect(page.locator("#toast")).to_have_text("Undid “Looked through” on empty.jpg")
+        expect(page.locator("#source")).to_contain_text("empty.jpg")
+    assert mission.verdicts(1) == {1: "person"} and not Mission(mission.folder).verdicts.looked
+
+
+def test_no_threshold_hides_a_find_with_a_note(page, mission):
+    card(page, 3).click()
+    note(page, "a boot?")
+    mission.verdicts(1)
+    page.locator("#threshold").fill("0.7")
+    expect(page.locator("#find-filters [data-verdict=all] b")).to_have_text("2")
+    assert "a boot?" in page.request.get(f"{page.url}export/csv?min_score=0.7").text()

@@ -1,6 +1,7 @@
 """`sar-detect app`, from a card to an export."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,9 +14,11 @@ from werkzeug.test import Client
 
 from sar_detect import Mission
 from sar_detect.cli.main import sar_detect
+from sar_detect.mission.plan import Plan, Step
 from sar_detect.review.start import browsing
 from sar_detect.review.start.app import create_start_app
 from sar_detect.review.start.library import Library
+from tests.folders import write
 from tests.models import picture_with
 from tests.review.driving import command, until
 
@@ -63,7 +66,9 @@ def test_a_card_is_searched_resumed_after_a_kill_marked_and_exported(open_page, 
         page.click("#resume")
         page.click("#add-area")
         page.click("#up")
-        page.dblclick("#entries button:has-text('area.geojson')")
+        page.wait_for_selector("#entries button:has-text('area.geojson')")
+        page.fill("#path", str(tmp_path / "area.geojson"))  # pasted, with no Enter
+        page.click("#pick")
         expect(page.locator("#has-area")).to_contain_text("area.geojson")
         page.click("#add-colour")
         page.click("#swatches button:has-text('orange')")
@@ -137,7 +142,47 @@ def test_a_step_that_fails_or_is_stopped_never_looks_finished(client, tmp_path):
     assert (state["is_running"], state["is_unfinished"]) == (False, True)
     client.post(f"{search}/resume", json={})
     assert "no photos or videos" in until(lambda: client.get(search).json["problem"])
-    assert client.post(f"{search}/skip", json={}).json["steps"] == []
+    state = client.post(f"{search}/skip", json={}).json
+    assert (state["steps"], state["cards"]) == ([], [])
+
+
+def test_a_card_that_is_waiting_its_turn_is_named_in_the_page_and_in_every_map(app, mission, capsys):
+    client = app.test_client()
+    cursor = client.get("/api/mission").json["cursor"]
+    Plan(steps=[Step("Searching E:", ["E:"])]).save(mission.folder)
+    assert client.get(f"/api/wait?since={cursor}").json["has_news"]
+    assert client.get(f"/api/mission?since={cursor}").json["warnings"] == ["STILL TO DO: Searching E:."]
+    for name in "html", "kml", "gpx", "gaps":
+        assert "STILL TO DO: Searching E:." in client.get(f"/export/{name}").text
+    assert sar_detect(["report", str(mission.folder), "--format", "csv"]) == 0
+    assert "STILL TO DO" in capsys.readouterr().out
+
+
+def test_a_camera_is_given_for_the_pictures_that_lack_it_and_no_lost_model_holds_that_up(
+    client, shared, tmp_path
+):
+    card, folder = tmp_path / "card", tmp_path / "results"
+    card.mkdir()
+    for case in "night/*_T.JPG", "takeoff/*.[jJ][pP][gG]":
+        shutil.copy(min((shared / "cases").glob(case)), card)
+    assert sar_detect(["run", str(card), "--out", str(folder)]) == 0
+    Plan(dem=str(tmp_path / "gone.tif")).save(folder)
+    search = "/api/searches/" + client.post("/api/searches", json={"path": str(folder)}).json["id"]
+    state = client.get(search).json
+    assert state["needs_camera"] and "Pictures with no position: 1." in state["shortfalls"]
+    for wrong in {}, {"pitch": 90}, {"roll": 1}:
+        assert client.post(f"{search}/camera", json={"camera": wrong}).status_code == 400
+    client.post(f"{search}/camera", json={"camera": {"fov": 40, "pitch": -90}})
+    state = until(lambda: not (now := client.get(search).json)["is_running"] and now)
+    assert state["problem"] is None
+    placed = {each.sensor: (bool(each.ground), each.placement.fov_deg) for each in Mission(folder).pictures}
+    assert placed == {"thermal": (True, 40), "colour": (True, None)}
+
+
+def test_searches_that_are_open_in_several_tabs_stay_open(library, tmp_path):
+    folders = [write(tmp_path / name, []).folder for name in "abcd"]
+    searches = {id_: library.get(id_) for id_ in map(library.begin, folders)}
+    assert all(library.get(id_) is search for id_, search in searches.items())
 
 
 def test_the_start_screen_is_not_among_what_is_shared(client, library, mission):

@@ -9,6 +9,7 @@ import pytest
 
 from sar_detect import Mission
 from sar_detect.cli.main import sar_detect
+from sar_detect.errors import UsageError
 from sar_detect.review import dealing, sharing
 from sar_detect.review.guard import SECRET
 from sar_detect.review.serving import LOOPBACK
@@ -150,3 +151,36 @@ def test_a_guest_joins_by_the_code_and_is_dealt_other_finds(page, open_page, mis
     expect(phone.locator("#alarm")).to_contain_text("not answering")
     page.click("#share-start")
     expect(phone.locator("#alarm")).to_contain_text("Scan the QR code")
+
+
+def test_a_note_on_a_find_that_has_reopened_stands_against_another_s_rejection(mission):
+    Mission(mission.folder).reviewer("Anna").judge(ids(mission, 2), "not")
+    mission.add("late.jpg", (0.7, 100))
+    Mission(mission.folder).reviewer("Anna").note(ids(mission, 2), "it has moved")
+    Mission(mission.folder).reviewer("Ben").decide([ids(mission, 2)], "not")
+    find = mission.find(2)
+    assert (find.verdict, find.is_disputed, find.note) == ("unsure", True, "it has moved")
+
+
+def test_one_address_that_cannot_be_used_does_not_stop_the_sharing(app, monkeypatch):
+    def server(app, address, real=sharing.Server, **more):
+        if address != LOOPBACK:
+            raise UsageError(f"cannot use {address}")
+        return real(app, address, **more)
+
+    monkeypatch.setattr(sharing, "Server", server)
+    for addresses, status in (["127.0.0.2"], 400), (["127.0.0.2", LOOPBACK, "127.0.0.3"], 200):
+        app.extensions["sharing"].addresses = addresses
+        assert app.test_client().post("/api/share", json={"on": True}).status_code == status
+    assert len(app.extensions["sharing"].links) == 1
+
+
+def test_a_sheet_is_that_of_the_find_with_the_number_before_one_that_had_it(app, mission):
+    opened = Mission(mission.folder)
+    opened.judge(ids(mission, 1), "person")
+    opened.join(ids(mission, 2)[0], 1)
+    unread = (mission.folder / "verdicts.jsonl").rename(mission.root / "unread")  # by a running search
+    mission.add("late.jpg", (0.7, 100))
+    unread.rename(mission.folder / "verdicts.jsonl")
+    assert 2 in mission.find(1).also and mission.find(2).shown[0].source == "late.jpg"
+    assert "<h1>#2 " in app.test_client().get("/export/sheet?find=2").text

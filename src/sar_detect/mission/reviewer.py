@@ -42,11 +42,16 @@ class Reviewer:
                 self._say(every, durable=every is groups[-1], verdict=verdict, only="verdict")
 
     def note(self, sighting_ids: Sequence[str], note: str) -> None:
-        """It goes with the sightings that the reviewer has judged, if there are any, and judges no others."""
+        """It goes with the sightings that the reviewer has judged, if they kept any, and else with all.
+
+        So a note on a rejected find that has been seen again still stands against the next rejection.
+        """
         with self._turn():
             every = self._observed(sighting_ids)
-            own = [each for each in every if any(said.by == self.name for said in each.review.opinions)]
-            self._say(own or every, note=note, only="note")
+            said = {each: each.review.opinion(self.name) for each in every}
+            has_kept = any(own.verdict not in (None, "not") for own in said.values())
+            own = [each for each in every if said[each].verdict or said[each].note]
+            self._say(own if has_kept else every, note=note, only="note")
 
     def split(self, sighting_id: str) -> None:
         """It is not what the rest of its find is. The number stays with the part that the find showed."""

@@ -57,7 +57,9 @@ class Verdicts:
         if action.host:
             self._name_host(action.by)
         elif action.looked is not None:
-            self._look(action.record or "", action.by, action.looked)
+            if action.looked != (action.by in self.looked.get(action.record or "", ())):
+                self._look(action.record or "", action.by, action.looked)
+                self._done.append(_Done(action, {}, None))
         elif action.undo:
             for index in self._last_of(action.by, action.of):
                 self._undo(self._done.pop(index))
@@ -126,6 +128,8 @@ class Verdicts:
     def _undo(self, done: _Done) -> None:
         """What other reviewers have done since stays."""
         catalogue, by = self._catalogue, done.action.by
+        if done.action.looked is not None:
+            return self._look(done.action.record or "", by, not done.action.looked)
         held = [each for each in done.changes if catalogue.observations.get(each.seen[0][1].id) is each]
         for each in held:
             (before, after), review = done.changes[each], each.review

@@ -19,6 +19,7 @@ from sar_detect.geo.ground import IF_LEVEL
 from sar_detect.mission.coverage import Coverage
 from sar_detect.mission.finds import Find
 from sar_detect.mission.mission import Mission
+from sar_detect.mission.plan import all_warnings
 from sar_detect.store.records import FrameRecord, GapRecord, PictureRecord, Record, Sighting, WindowRecord
 
 if TYPE_CHECKING:
@@ -71,19 +72,14 @@ class Entry:
 
     @property
     def judgement(self) -> str:
-        return f"{'DISPUTED.' if self.find.is_disputed else 'Judged by'} {self.reviewers}." * bool(
-            self.reviewers
-        )
+        lead = "DISPUTED." if self.find.is_disputed else "Judged by"
+        return self.reviewers and f"{lead} {self.reviewers}."
 
     @property
-    def notes(self) -> str:
-        """With several reviewers, each note has its writer's name."""
+    def notes(self) -> list[tuple[str, str]]:
+        """Each with its writer's name, if the find has had several reviewers."""
         opinions = self.find.opinions
-        return (
-            "; ".join(f"{each.by}: {each.note}" for each in opinions if each.note)
-            if opinions[1:]
-            else self.note
-        )
+        return [(each.by * (len(opinions) > 1), each.note) for each in opinions if each.note]
 
     @property
     def record(self) -> PictureRecord:
@@ -110,8 +106,8 @@ class Entry:
     @property
     def evidence(self) -> str:
         origin = "Marked by a reviewer" if self.sighting.marked else f"Score {self.find.score:.2f}"
-        also = "".join(f", also called #{number}" for number in self.find.also)
-        return f"{origin}, {counted(len(self.find.sightings), 'sighting')}{also}"
+        also = ", ".join(f"#{number}" for number in self.find.also)
+        return f"{origin}, {counted(len(self.find.sightings), 'sighting')}{also and ', also called '}{also}"
 
     @property
     def ground(self) -> str | None:
@@ -130,11 +126,12 @@ class Entry:
     @property
     def description(self) -> str:
         facts = f"{self.accuracy}. {self.evidence}, shown in {picture_name(self.record)}."
-        return " ".join(filter(None, [facts, self.judgement, self.note and f"Note: {self.notes}"]))
+        notes = "; ".join(f"{by}: {note}" if by else note for by, note in self.notes)
+        return " ".join(filter(None, [facts, self.judgement, notes and f"Note: {notes}"]))
 
 
 class Report:
-    """It leaves out rejected finds, and unreviewed ones under `min_score` (default: the search's own)."""
+    """It leaves out rejected finds, and those under `min_score` on which nobody has said anything."""
 
     def __init__(
         self,
@@ -168,7 +165,7 @@ class Report:
             entry
             for verdict in COLOURS
             for entry in self.all_entries
-            if entry.verdict == verdict and (verdict != "unreviewed" or is_strong(entry.find))
+            if entry.verdict == verdict and (verdict != "unreviewed" or entry.note or is_strong(entry.find))
         ]
 
     @cached_property
@@ -193,16 +190,25 @@ class Report:
         flown = f"Flown {' to '.join(dict.fromkeys([days[0], days[-1]]))} · " if days else ""
         return f"{flown}Written {datetime.now().astimezone():%Y-%m-%d %H:%M %z} · Datum WGS 84"
 
+    @cached_property
+    def warnings(self) -> list[str]:
+        return all_warnings(self.mission)
+
     @property
     def shortfalls(self) -> list[Record]:
         """What was not searched, or not in full."""
         return [record for record in self.mission.records.values() if record.status in ("failed", "partial")]
 
+    @cached_property
+    def about(self) -> str:
+        """For a map file, which is passed on without the notes that came with it."""
+        return " ".join([NOT_CLEAR, *self.summary()])
+
     def summary(self) -> list[str]:
         return list(self._summary())
 
     def _summary(self) -> Iterator[str]:
-        yield from self.mission.warnings
+        yield from self.warnings
         shown = Counter(entry.verdict for entry in self.entries)
         rejected = sum(entry.verdict == "not" for entry in self.all_entries)
         weak = len(self.all_entries) - len(self.entries) - rejected + self.mission.unheld
@@ -244,7 +250,8 @@ class Report:
                 )
         if lost := mission.counts[GapRecord, "failed"]:
             yield f"Video NOT searched: {counted(lost, 'break')}."
-        for colour, count in mission.colours.items():
+        asked = {name: 0 for each in mission.runs.settings.values() for name in each.get("colours", ())}
+        for colour, count in {**asked, **mission.colours}.items():
             yield f"Colour search, {colour}: {count:,} of {counted(mission.colour_pictures, 'picture')}."
         if looked := sum(key in mission.records for key in mission.verdicts.looked):
             yield f"Looked through by eye: {counted(looked, 'picture')}."

@@ -12,7 +12,6 @@ from sar_detect.reports.contents import (
     AREA_COLOUR,
     COLOURS,
     GAP_COLOUR,
-    NOT_CLEAR,
     SCANNED_COLOUR,
     THERMAL_COLOUR,
     Entry,
@@ -54,10 +53,9 @@ def all_features(report: Report) -> list[Feature]:
     """In the order of FOLDERS."""
     coverage = report.coverage
     features = [feature for entry in report.entries for feature in _of_find(entry)]
-    about = " ".join([NOT_CLEAR, *report.summary()])
     for folder, title, text, colour, shape in (
-        ("scanned", "Scanned", about, SCANNED_COLOUR, coverage.scanned),
-        ("thermal", "Scanned, thermal", about, THERMAL_COLOUR, report.thermal_ground),
+        ("scanned", "Scanned", report.about, SCANNED_COLOUR, coverage.scanned),
+        ("thermal", "Scanned, thermal", report.about, THERMAL_COLOUR, report.thermal_ground),
         ("area", "Search area", "", AREA_COLOUR, coverage.area),
     ):
         for number, polygon in enumerate(shapely.get_parts(shape), 1):

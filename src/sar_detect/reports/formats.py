@@ -74,7 +74,7 @@ def _written(report: Report, name: str) -> Document:
     from sar_detect.reports import features, maps
 
     if name == "gaps":  # flight planners take outlines only
-        document = maps.write_kml(list(features.without_holes(features.gap_features(report))), report.name)
+        document = maps.write_kml(list(features.without_holes(features.gap_features(report))), report)
         return document if report.coverage.area else document._replace(notes=[_NO_AREA])
     writer = {
         "caltopo": maps.write_caltopo,
@@ -82,4 +82,4 @@ def _written(report: Report, name: str) -> Document:
         "kml": maps.write_kml,
         "gpx": maps.write_gpx,
     }[name]
-    return writer(features.all_features(report), report.name)
+    return writer(features.all_features(report), report)

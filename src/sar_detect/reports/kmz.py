@@ -27,7 +27,7 @@ def write_kmz(report: Report) -> Document:
                 f'<img src="{name}" width="{width}" alt="{picture.caption}"/>' + "<br/>" * (number % 2)
             )
         balloons[id_] = f"<p>{''.join(tags)}</p>"
-    kml, content = write_kml(features, report.name, balloons), io.BytesIO()
+    kml, content = write_kml(features, report, balloons), io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr("doc.kml", kml.content, zipfile.ZIP_DEFLATED)  # viewers open the first KML file
         for name, jpeg in files.items():

@@ -54,6 +54,8 @@ def write_coco(report: Report) -> Document:
     for record, group in zip(records, _groups(records)):
         if record.sensor != "colour":
             left_out["thermal, which would mislead the models for colour"] += 1
+        elif record.status == "failed":
+            left_out["damaged, or never searched"] += 1
         elif path := _picture(mission.folder, record):
             photo, own = _labelled(mission, record, path, judged[record.key], kept, f"{report.name} {group}")
             photos.append(photo)

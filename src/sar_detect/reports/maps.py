@@ -11,14 +11,14 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 import msgspec
 from shapely.geometry import mapping
 
-from sar_detect.reports.contents import Document, counted, stable_id
+from sar_detect.reports.contents import Document, Report, counted, stable_id
 from sar_detect.reports.features import FOLDERS, Feature, without_holes
 
 _FILL_OPACITY = {"gap": 0.35, "scanned": 0.15, "thermal": 0.0, "radius": 0.1, "area": 0.0}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def write_geojson(features: list[Feature], name: str) -> Document:
+def write_geojson(features: list[Feature], report: Report) -> Document:
     """A find without a position has no geometry: the aircraft's place is only among its properties."""
     return _collection(
         [
@@ -36,8 +36,8 @@ def write_geojson(features: list[Feature], name: str) -> Document:
     )
 
 
-def write_caltopo(features: list[Feature], name: str) -> Document:
-    written = []
+def write_caltopo(features: list[Feature], report: Report) -> Document:
+    written, name = [], report.name
     placed = without_holes([feature for feature in features if feature.shape])
     for folder, members in itertools.groupby(placed, lambda feature: feature.folder):
         folder_id = stable_id(name, "folder", folder)
@@ -59,10 +59,10 @@ def write_caltopo(features: list[Feature], name: str) -> Document:
     return _collection(written, _unplaced(features))
 
 
-def write_kml(features: list[Feature], name: str, pictures: Mapping[str, str] | None = None) -> Document:
+def write_kml(features: list[Feature], report: Report, pictures: Mapping[str, str] | None = None) -> Document:
     """`pictures` has HTML to put before the descriptions of some features, by their ids."""
     root = Element("kml", xmlns="http://www.opengis.net/kml/2.2")
-    document = _child(root, "Document", name=name)
+    document = _child(root, "Document", name=report.name, description=html.escape(report.about, quote=False))
     for folder, colour in dict.fromkeys((feature.folder, feature.colour) for feature in features):
         style = SubElement(document, "Style", id=f"{folder}-{colour[1:]}")
         _child(style, "IconStyle", color=_kml_colour(colour, 1))
@@ -89,10 +89,10 @@ def write_kml(features: list[Feature], name: str, pictures: Mapping[str, str] | 
     return Document(tostring(root, "utf-8", xml_declaration=True), _unplaced(features))
 
 
-def write_gpx(features: list[Feature], name: str) -> Document:
+def write_gpx(features: list[Feature], report: Report) -> Document:
     """Finds are waypoints and gaps are closed tracks. Other outlines would pass for gaps."""
     root = Element("gpx", version="1.1", creator="sar-detect", xmlns="http://www.topografix.com/GPX/1/1")
-    _child(root, "metadata", name=name)
+    _child(root, "metadata", name=report.name, desc=report.about)
     for feature in features:
         if feature.shape and feature.shape.geom_type == "Point":
             waypoint = _child(root, "wpt", name=feature.title, desc=feature.description, type=feature.folder)

@@ -66,7 +66,9 @@ def write_sheets(report: Report, numbers: Sequence[int] = ()) -> Document:
 
 
 def _numbered(report: Report, number: int) -> Entry:
-    entry = next((e for e in report.all_entries if number in (e.find.number, *e.find.also)), None)
+    """A number that was joined to another may be in use again, and its own find then comes first."""
+    named = (entry for entry in report.all_entries if number in (entry.find.number, *entry.find.also))
+    entry = min(named, key=lambda entry: entry.find.number != number, default=None)
     if entry is None:
         raise UsageError(f"There is no find #{number}.")
     if entry.verdict == "not":

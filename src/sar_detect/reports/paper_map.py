@@ -145,9 +145,8 @@ def _path(shapes: np.ndarray) -> str:
 def _labels(view: View, dots: list[Dot], gaps: np.ndarray) -> Iterator[Label]:
     """Every reviewed find gets its number, however far off it must stand. The others do if there is room."""
     taken = np.zeros((view.height // _CELL, view.width // _CELL), np.uint8)
-    taken[: 18 // _CELL] = taken[-30 // _CELL :, : 240 // _CELL] = taken[:30, -16:] = taken[:, :9] = (
-        1  # the frame's own
-    )
+    # The grid's numbers, the scale and the arrow.
+    taken[: 18 // _CELL] = taken[:, :9] = taken[-30 // _CELL :, : 240 // _CELL] = taken[:30, -16:] = 1
     reviewed = [dot for dot in dots if dot.entry.verdict != "unreviewed"]
     for dot in reviewed:
         cv2.circle(taken, (int(dot.x / _CELL), int(dot.y / _CELL)), 6 // _CELL, [1], cv2.FILLED)

@@ -26,9 +26,7 @@ _SPACING = 0.4  # of a picture's side: pictures closer than this only fill in wh
 _MOST_ENLARGED = 2.0  # a thumbnail, before the original is read in its place
 _SHARP_PX = 2048
 _SMALL_PX = 100  # a picture drawn smaller than this shows neither its lens nor the terrain
-_LAST_RESORT = (
-    1e5  # in pixels of distance: once for a picture that only fills in, and twice for a thermal one
-)
+_LAST_RESORT = 1e5  # in pixels of distance: once for a picture that only fills in, twice for a thermal one
 _SUBPIXEL_BITS = 4
 
 

@@ -11,20 +11,8 @@ from sar_detect.reports.contents import Document, Report
 from sar_detect.reports.features import find_facts
 
 COLUMNS = (
-    *(
-        "number",
-        "rank",
-        "verdict",
-        "score",
-        "sightings",
-        "lat",
-        "lon",
-        "error_m",
-        "DDM",
-        "DMS",
-        "UTM",
-        "MGRS",
-    ),
+    *("number", "rank", "verdict", "score", "sightings", "lat", "lon", "error_m"),
+    *("DDM", "DMS", "UTM", "MGRS"),
     *("no_position", "aircraft_lat", "aircraft_lon", "source", "time_s", "taken_at", "note", "accuracy"),
     *("evidence", "also", "finder", "colour", "sensor", "disputed", "reviewers"),
 )

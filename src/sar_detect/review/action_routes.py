@@ -120,6 +120,8 @@ def _described(mission: Mission, by: str, action_id: str) -> Dict[str, Any]:
     if not lines:
         return {}
     line = lines[0]
+    if line.looked is not None:
+        return {"kind": "look", "record": line.record, "looked": line.looked}
     kinds = {"reject": len(lines) > 1, "mark": line.mark, "split": line.apart, "join": line.join}
     kind = next((kind for kind, is_so in kinds.items() if is_so), "verdict" if line.verdict else "note")
     each = mission.observation(line.sightings[0]) if line.sightings else None

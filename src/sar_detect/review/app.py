@@ -34,7 +34,7 @@ def create_app(folder: Path, area: Any = None, basemaps: Sequence[Any] = ()) -> 
     for routes in (
         action_routes(opened),
         team_routes(opened, sharing),
-        map_routes(lambda: opened),
+        map_routes(opened),
         live_routes(folder),
     ):
         app.register_blueprint(routes)

@@ -9,6 +9,7 @@ from typing import Any
 
 from sar_detect.mission.finds import Find, FindKey
 from sar_detect.mission.mission import Mission
+from sar_detect.mission.plan import all_warnings, plan_version
 from sar_detect.review.learning import Learner
 from sar_detect.store.pictures import can_be_shown
 from sar_detect.store.records import FrameRecord, GapRecord, PictureRecord, Record, WindowRecord
@@ -30,14 +31,13 @@ class Listing:
         mission.take_changes()
         mission.verdicts.changed_looks.clear()
         self._order = {key: place for place, key in enumerate(mission.records)}
-        finds: list[FindKey | tuple[str]] = [
-            find.key for find in mission.finds()
-        ]  # a tuple is a record's key
+        finds = [find.key for find in mission.finds()]
         photos = [(key,) for key, record in mission.records.items() if _is_listed(record)]
-        self._log = [*finds[:_FIRST_PART], *photos, *finds[_FIRST_PART:]]
+        # A tuple holds a record's key.
+        self._log: list[FindKey | tuple[str]] = [*finds[:_FIRST_PART], *photos, *finds[_FIRST_PART:]]
         self._photos_end = min(len(finds), _FIRST_PART) + len(photos)
         self._first_photos = {key for (key,) in photos}
-        self._heading, self._actions = (mission.warnings, mission.verdicts.host), len(mission.verdicts.ids)
+        self._heading_for, self._heading = self._heading_version, self._new_heading()
 
     def hold_weak_from(self, score: float) -> None:
         scores = [
@@ -81,9 +81,8 @@ class Listing:
             "more": not is_whole,
             "order": self.learner.order(min_score, _MOST_ORDERED) if is_whole else [],
             "min_score": mission.runs.min_score,
-            "warnings": mission.warnings,
-            "host": mission.verdicts.host,
-            "pictures": len(mission.records),
+            **self._heading,
+            "pictures": sum(count for (_, status), count in mission.counts.items() if status != "skipped"),
             "searched": sum(count for (_, status), count in mission.counts.items() if status == "searched"),
             "finds": listed,
             "photos": [self._photo_for_page(mission.records[key]) for key in ordered],
@@ -100,13 +99,20 @@ class Listing:
         looks = self.mission.verdicts.changed_looks
         self._log += [*finds, *((key,) for key in (*records, *looks))]
         looks.clear()
-        # An action reads the news too. The warnings take a pass over all the files that are waiting.
-        if not (has_news or records or finds or self._actions != len(self.mission.verdicts.ids)):
-            return
-        self._actions = len(self.mission.verdicts.ids)
-        if self._heading != (heading := (self.mission.warnings, self.mission.verdicts.host)):
-            self._heading = heading
-            self._log.append(0)  # no find has this number; it only moves the cursor on
+        # The warnings take a pass over all the files that are waiting, so not every look renews them.
+        version = self._heading_version
+        if has_news or records or finds or version != self._heading_for:
+            before, self._heading_for, self._heading = self._heading, version, self._new_heading()
+            if before != self._heading:
+                self._log.append(0)  # no find has this number; it only moves the cursor on
+
+    @property
+    def _heading_version(self) -> object:
+        """Actions count, since each reads the news too."""
+        return len(self.mission.verdicts.ids), plan_version(self.mission.folder)
+
+    def _new_heading(self) -> dict[str, Any]:
+        return {"warnings": all_warnings(self.mission), "host": self.mission.verdicts.host}
 
     def _photo_for_page(self, record: Record) -> dict[str, Any]:
         picture = record if isinstance(record, PictureRecord) else None

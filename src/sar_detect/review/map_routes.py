@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
-from typing import TYPE_CHECKING, Any, Callable, Sequence
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Any, Sequence
 
 from flask import Blueprint, Response, abort, request
 
@@ -22,26 +21,25 @@ _MAP_DEG = 3e-6  # a third of a metre, to which outlines are drawn
 _MOST_NAMED_GAPS = 200
 
 
-def map_routes(opened: Callable[[], Opened]) -> Blueprint:
+def map_routes(search: Opened) -> Blueprint:
     routes = Blueprint("map", __name__)
-    photo_maps: WeakKeyDictionary[Opened, PhotoMap] = WeakKeyDictionary()
+    latest: PhotoMap | None = None
     drawing = threading.Semaphore(2)  # several guests' maps must leave time for verdicts
 
-    def renewed_photos(search: Opened) -> PhotoMap:
+    def renewed_photos() -> PhotoMap:
         from sar_detect.reports.photo_map import PhotoMap
 
+        nonlocal latest
         with search.listing.lock:
-            earlier = photo_maps.get(search)
-            photos = PhotoMap(search.listing.mission, earlier)
-            photo_maps[search] = earlier if earlier and earlier.version == photos.version else photos
-            return photo_maps[search]
+            photos = PhotoMap(search.listing.mission, latest)
+            if latest is None or latest.version != photos.version:
+                latest = photos
+            return latest
 
     @routes.get("/api/map")
     def ground() -> Response:
-        search = opened()
         with search.listing.lock:
-            photos = renewed_photos(search)
-            facts = _ground(search)
+            photos, facts = renewed_photos(), _ground(search)
         own = {
             "id": "own",
             "name": ", ".join(each.name for each in search.basemaps),
@@ -56,8 +54,7 @@ def map_routes(opened: Callable[[], Opened]) -> Blueprint:
     def tile(layer: str, zoom: int, column: int, row: int) -> Response:
         if zoom > DEEPEST_ZOOM or column >= 2**zoom or abs(row) > 2 * 2**zoom:
             abort(404)
-        search = opened()
-        layers = search.basemaps if layer == "own" else [photo_maps.get(search) or renewed_photos(search)]
+        layers = search.basemaps if layer == "own" else [latest or renewed_photos()]
         with drawing:
             content = _tile(layers, zoom, column, row)
         kind = "image/png" if content.startswith(b"\x89PNG") else "image/jpeg"
@@ -70,8 +67,7 @@ def map_routes(opened: Callable[[], Opened]) -> Blueprint:
 
         if name not in FORMATS:
             abort(404)
-        search, min_score = opened(), request.args.get("min_score", type=float)
-        numbers = request.args.getlist("find", int)
+        min_score, numbers = request.args.get("min_score", type=float), request.args.getlist("find", int)
         # It has a Mission of its own, so that no reviewer waits while its maps are drawn.
         mission = Mission(search.listing.mission.folder, 1 if min_score is None else min_score)
         report = render_report(mission, name, search.area, min_score, search.basemaps, numbers)
@@ -107,11 +103,7 @@ def _ground(search: Opened) -> dict[str, Any]:
         "area": rings(coverage.area),
         "gaps": rings([gap.outline for gap in coverage.gaps]),
         "gap_names": [
-            [
-                f"Gap {number}, {area_text(gap.area_m2)}",
-                *heart_of(gap.outline).coords[0],
-                gap.area_m2,
-            ]
+            [f"Gap {number}, {area_text(gap.area_m2)}", *heart_of(gap.outline).coords[0], gap.area_m2]
             for number, gap in enumerate(coverage.gaps[:_MOST_NAMED_GAPS], 1)
         ],
         "scanned_m2": coverage.scanned_m2,

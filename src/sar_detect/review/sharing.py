@@ -41,7 +41,11 @@ class Sharing:
                 raise UsageError(f"{strangers[0]} is not an IPv4 address of a local network")
             self._secret = secrets.token_urlsafe(16)
             for address in addresses:
-                self._servers.append(Server(self._serve_guest, address, usual=self._port))
+                try:
+                    self._servers.append(Server(self._serve_guest, address, usual=self._port))
+                except UsageError:  # an adapter can be listed before its address can be used
+                    if address == addresses[-1] and not self._servers:
+                        raise
 
     def stop(self) -> None:
         with self._turn:

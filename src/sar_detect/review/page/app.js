@@ -6,7 +6,7 @@ import { showExports } from "./export.js";
 import { onKeys, onSingleClick } from "./keys.js";
 import "./live.js";
 import { findNow, firstToSee, mission, sightingWithId } from "./mission.js";
-import "./note.js";
+import { endNote } from "./note.js";
 import { findGrid, photoGrid, viewer } from "./render.js";
 import { choose, move, select, selectPhoto } from "./selection.js";
 import { showLookAlikes } from "./sheet.js";
@@ -23,6 +23,13 @@ const turn =
   (command, traits) =>
   (...values) => {
     if (mission.id) inTurn(() => command(...values), traits);
+  };
+
+const afterNote =
+  (command) =>
+  (...values) => {
+    endNote();
+    command(...values);
   };
 
 const setThreshold = turn((threshold) => {
@@ -86,8 +93,8 @@ for (const [bar, setting] of Object.entries({ "#find-filters": "findFilter", "#p
 }
 findGrid.onSelect = turn((find) => select(firstToSee(findNow(find))));
 photoGrid.onSelect = turn(selectPhoto);
-viewer.onSelect = turn(({ id }) => select(sightingWithId(id)));
-viewer.onMark = turn(commands.mark, { mustRun: true });
+viewer.onSelect = afterNote(turn(({ id }) => select(sightingWithId(id))));
+viewer.onMark = afterNote(turn(commands.mark, { mustRun: true }));
 $("#threshold").oninput = (event) => setThreshold(event.target.valueAsNumber);
 $("#unsearched").onclick = chooser({ view: "photos", photoFilter: "faulty" });
 $("#alike").onclick = lookAlikes;

@@ -2,10 +2,12 @@
 
 import { isInTrouble } from "./alarm.js";
 import { toast } from "./dom.js";
-import { idsShown, observationsOf, sightingWithId } from "./mission.js";
+import { idsShown, observationsOf, photoWithKey, sightingWithId } from "./mission.js";
 import { standing } from "./outbox.js";
 import { viewer } from "./render.js";
-import { advance, deselectBox, hasJustCome, lineUp, nextPhoto, select, selected, selectedPhoto, target } from "./selection.js";
+import {
+  advance, deselectBox, hasJustCome, lineUp, nextPhoto, returnToPhoto, select, selected, selectedPhoto, target,
+} from "./selection.js";
 import { offerLookAlikes } from "./sheet.js";
 import { findsIn, holderOf, state } from "./state.js";
 import { send, sendAndWait } from "./sync.js";
@@ -82,17 +84,20 @@ function regroup({ id, find }, fields, told) {
 }
 
 export function undo() {
-  const last = standing().findLast(({ kind }) => kind !== "look");
+  const last = standing().at(-1);
   if (!last) return byServer({ kind: "undo" }, showUndone);
   send({ kind: "undo", of: last.id });
   showUndone({ ...last, ...last.about, sightings: last.sightings ?? last.finds?.[0] ?? [last.sighting] });
 }
 
 function showUndone(action) {
+  const photo = action.kind === "look" && photoWithKey(action.record);
+  if (photo) action.photo = photoName(photo);
   toast(action.kind ? `Undid ${describeAction(action)}` : "You have nothing to undo");
   offerLookAlikes();
   lineUp();
-  select(action.sightings?.map(sightingWithId).find(Boolean));
+  if (photo) returnToPhoto(photo);
+  else select(action.sightings?.map(sightingWithId).find(Boolean));
 }
 
 // If it is not done, the keys pressed after it would act on what was selected before, so they are dropped.

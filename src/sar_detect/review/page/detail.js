@@ -63,8 +63,9 @@ async function showSightings(find) {
   for (const { key, sensor } of await get("api/twins", { id: sighting.id }).catch(() => [])) {
     const href = twinUrl(sighting, key);
     const attributes = { class: "button", href, target: "_blank", title: `The same place in the ${sensor} photo` };
-    // If the selection has moved on, the buttons have no parent.
-    buttons[0].parentNode?.append(element("a", attributes, element("img", { src: href, alt: "" }), sensor));
+    const picture = element("img", { src: href, alt: "", onerror: () => link.remove() }); // the card has gone
+    const link = element("a", attributes, picture, element("span", {}, sensor));
+    buttons[0].parentNode?.append(link); // if the selection has moved on, the buttons have no parent
   }
 }
 

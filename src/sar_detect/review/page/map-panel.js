@@ -20,9 +20,9 @@ export class MapPanel {
     $("#map").replaceChildren(
       element("canvas", { "aria-label": "Map of the finds and the ground scanned" }),
       element(
-        "div",
-        { id: "coverage", class: "overlay" },
-        element("strong", { id: "coverage-figure" }),
+        "details",
+        { id: "coverage", class: "overlay", open: "" },
+        element("summary", {}, element("strong", { id: "coverage-figure" })),
         element("div", { id: "map-notes" }),
         element("span", { id: "map-state" }),
         element(

@@ -3,8 +3,8 @@
 import { $, colour } from "./dom.js";
 import { MapPanel } from "./map-panel.js";
 import { Tiles } from "./map-tiles.js";
-import { nameOf } from "./state.js";
 import { Surface } from "./surface.js";
+import { nameOf } from "./words.js";
 
 const EQUATOR_M = 40075016.686;
 const MOST_SCALE = 60;

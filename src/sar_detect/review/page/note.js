@@ -2,7 +2,7 @@
 
 import { $, toast } from "./dom.js";
 import { sightingWithId } from "./mission.js";
-import { onRender } from "./render.js";
+import { onRender, viewer } from "./render.js";
 import { isDealing, selected } from "./selection.js";
 import { state } from "./state.js";
 import { send } from "./sync.js";
@@ -21,6 +21,8 @@ onRender.push(() => {
   field.placeholder = find ? PROMPT : "Mark a person, to add a note";
   fit();
 });
+
+export const endNote = () => field.blur();
 
 function fit() {
   field.style.height = "";
@@ -69,6 +71,9 @@ field.onkeydown = (event) => {
   finish(event.key === "Enter");
   field.blur();
 };
+// Someone who drags the photo for a better look goes on typing, and those letters must not become verdicts.
+const isPanning = ({ target, pointerType }) => target === viewer.canvas && pointerType === "mouse";
+viewer.canvas.onmousedown = (event) => draft && event.preventDefault();
 // Before any click acts, and before the page goes.
-document.addEventListener("pointerdown", (event) => event.target !== field && field.blur(), true);
+document.addEventListener("pointerdown", (event) => event.target !== field && !isPanning(event) && field.blur(), true);
 window.addEventListener("pagehide", () => finish(true));

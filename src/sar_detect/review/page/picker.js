@@ -25,7 +25,8 @@ async function open(path = "") {
     const listed = await get("api/folder", { path, suffixes: task.suffixes });
     if (request !== requests) return true;
     folder = listed;
-    file = listed.files.find((each) => each.path === listed.named);
+    // A file that is named by hand counts whatever its ending, or its whole folder would be taken in its place.
+    file = listed.named === listed.path ? undefined : { path: listed.named };
     draw();
     return true;
   } catch (error) {
@@ -56,13 +57,13 @@ function draw() {
 function chooseFile(entry) {
   file = entry;
   for (const each of $("#entries").querySelectorAll(".file")) each.setAttribute("aria-pressed", each.dataset.path === file?.path);
-  const label = file ? "Add this file" : task.folderLabel?.(folder);
+  const label = file ? `${task.suffixes ? "Add" : "Search"} ${file.path.split(/[\\/]/).at(-1)}` : task.folderLabel?.(folder);
   Object.assign($("#pick"), { textContent: label ?? "Add this file", disabled: !label });
 }
 
 async function finish() {
   // What has been typed counts, even without Enter.
-  if ($("#path").value !== folder.path && !(await open($("#path").value))) return;
+  if ($("#path").value !== folder?.path && !(await open($("#path").value))) return;
   if ($("#pick").disabled) return;
   $("#pick").disabled = true;
   try {
@@ -75,6 +76,7 @@ async function finish() {
 }
 
 $("#pick").onclick = finish;
+$("#path").oninput = () => ($("#pick").disabled = false);
 $("#up").onclick = () => open(folder.parent);
 $("#where").onsubmit = (event) => {
   event.preventDefault();

@@ -60,6 +60,11 @@ export function selectPhoto(photo) {
   if (photo && photo.key !== ids.photo) [ids.photo, ids.box] = [photo.key, undefined];
 }
 
+export function returnToPhoto(photo) {
+  state.view = "photos";
+  selectPhoto(photo);
+}
+
 export function choose(choices) {
   Object.assign(state, choices);
   if ("photoFilter" in choices) {

@@ -73,6 +73,7 @@ function drawSearch(search, id) {
   const unsearched = faulty ? [`${count(faulty, "picture")} not fully searched. Review lists which, and why.`] : [];
   show("#faulty", [...unsearched, ...shortfalls].join(" "));
   show("#problem", problem && problem[0].toUpperCase() + problem.slice(1));
+  $("#camera-row").hidden = !search.needs_camera;
   $("#stop").hidden = !is_running;
   $("#resume").hidden = is_running || !is_unfinished;
   $("#skip").hidden = is_running || !problem || !steps.length;
@@ -140,6 +141,19 @@ for (const [id, task] of Object.entries(PICKS)) $(`#${id}`).onclick = () => pick
 for (const deed of ["stop", "resume", "skip"])
   $(`#${deed}`).onclick = ({ detail }) => detail < 2 && tell(deed).catch((error) => alert(error.message));
 $("#add-colour").onclick = chooseColour;
+$("#add-camera").onclick = () => $("#camera").showModal();
+$("#camera-cancel").onclick = () => $("#camera").close();
+$("#camera form").onsubmit = async (event) => {
+  event.preventDefault();
+  const given = [...new FormData(event.target)].filter(([, text]) => text);
+  try {
+    await tell("camera", { camera: Object.fromEntries(given.map(([name, text]) => [name, Number(text)])) });
+    show("#camera-problem");
+    $("#camera").close();
+  } catch (error) {
+    show("#camera-problem", error.message);
+  }
+};
 $("#quit").onclick = async () => {
   if (!confirm(isRunning ? "Stop the search, and quit? You can resume it later." : "Quit sar-detect? Reviewing stops too.")) return;
   await post("api/quit").catch(() => {}); // it may end before its answer is out

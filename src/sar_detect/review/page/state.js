@@ -26,11 +26,12 @@ function listed(name, make) {
   return lists.get(name) ?? lists.set(name, make()).get(name);
 }
 
-// No threshold hides a find that a reviewer has kept. Other views or a colour can make a find of a weak box.
+// No threshold hides a find that a reviewer has kept or left a note on. Other views or a colour can make a find of
+// a weak box.
 export const passesThreshold = (find) =>
   find.score >= state.threshold ||
   (!find.is_weak && mission.min_score >= state.threshold) ||
-  (find.verdict !== "unreviewed" && find.verdict !== "not");
+  (find.verdict === "unreviewed" ? find.opinions.some(({ note }) => note) : find.verdict !== "not");
 
 // In the search's own order.
 const findsByFilter = () =>
@@ -79,5 +80,3 @@ export const photosIn = (filter) => listed(`photos ${filter}`, () => mission.pho
 // The other reviewer who has it in hand, if any.
 export const holderOf = (item) => state.team?.taken[handKey(item)];
 export const handKey = (item) => `${item.path ? "photo" : "find"} ${item.key}`;
-
-export { nameOf } from "./words.js";

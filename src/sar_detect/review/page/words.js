@@ -19,7 +19,7 @@ export function photoName(photo) {
   return [end(photo, depth), photo.part, which].filter(Boolean).join(" ");
 }
 
-export function describeAction({ kind, verdict, number, count: many, photo }) {
+export function describeAction({ kind, verdict, number, count: many, photo, looked }) {
   const name = number ? `#${number}` : "a find";
   return {
     verdict: `“${VERDICTS[verdict]}” on ${name}`,
@@ -28,7 +28,7 @@ export function describeAction({ kind, verdict, number, count: many, photo }) {
     split: `the split of ${name}`,
     join: `the joining of ${name}`,
     mark: number ? `the mark ${name}` : `the mark on ${photo}`,
-    look: `looking through ${photo}`,
+    look: `“${looked ? "Looked" : "Not looked"} through” on ${photo}`,
     undo: "the undo",
   }[kind];
 }

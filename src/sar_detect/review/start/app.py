@@ -1,10 +1,10 @@
 """The start screen's routes. msgspec reads these annotations at run time, so they keep to Python 3.8."""
 
 import re
-from typing import Any, Callable, Dict, Iterable, Optional, Tuple
+from typing import Any, Callable, Dict, Iterable, Literal, Optional, Tuple
 
 from flask import Flask, Response, abort, request
-from msgspec import Struct
+from msgspec import Struct, field
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from sar_detect.colour.names import NAMES, swatch
@@ -20,6 +20,7 @@ class _Choice(Struct):
     path: str = ""
     colour: str = ""
     takeoff: Optional[Tuple[float, float]] = None
+    camera: Dict[Literal["height", "pitch", "heading", "fov"], Optional[float]] = field(default_factory=dict)
 
 
 _DEEDS: Dict[str, Callable[[ManagedSearch, _Choice], None]] = {
@@ -28,6 +29,7 @@ _DEEDS: Dict[str, Callable[[ManagedSearch, _Choice], None]] = {
     "map": lambda search, choice: search.add_map(given_path(choice.path)),
     "dem": lambda search, choice: search.add_dem(given_path(choice.path), choice.takeoff),
     "colour": lambda search, choice: search.add_colour(choice.colour),
+    "camera": lambda search, choice: search.add_camera(choice.camera),
     "stop": lambda search, _: search.stop(),
     "resume": lambda search, _: search.resume(),
     "skip": lambda search, _: search.skip(),

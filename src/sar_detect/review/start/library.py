@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+import time
 from contextlib import suppress
 from datetime import datetime
 from itertools import count
@@ -12,22 +13,23 @@ from typing import Any
 
 from sar_detect.errors import UsageError
 from sar_detect.files import write_atomically
+from sar_detect.mission.plan import read_plan
 from sar_detect.review.opened import folder_id
 from sar_detect.review.start.managed import ManagedSearch
-from sar_detect.review.start.plan import read_plan
 from sar_detect.review.start.worker import Command
 from sar_detect.store.folder import RECORDS_FILE
 from sar_detect.store.identity import printable, stored_path
 
 _ELSEWHERE_FILE = "elsewhere.txt"
-_MOST_IDLE = 2  # searches kept open, since a large one takes hundreds of megabytes
+_IDLE_S = 90  # a large search takes hundreds of megabytes. A page in a hidden tab still asks once a minute
 _NOT_IN_NAMES = re.compile(r'[\\/:*?"<>|\x00-\x1f]')  # on Windows
 
 
 class Library:
     def __init__(self, home: Path, command: Command) -> None:
         self.home, self._command = home, command
-        self._open: dict[str, ManagedSearch] = {}  # the latest used is last
+        self._open: dict[str, ManagedSearch] = {}
+        self._used_s: dict[str, float] = {}
         self._turn = threading.RLock()
 
     def listed(self) -> list[dict[str, Any]]:
@@ -47,12 +49,15 @@ class Library:
     def get(self, id_: str) -> ManagedSearch | None:
         with self._turn:
             if id_ not in self._open and (folder := self._folders().get(id_)):
-                idle = [key for key, search in self._open.items() if not search.is_in_use]
-                for key in idle[: 1 - _MOST_IDLE]:
-                    del self._open[key]
+                since_s = time.monotonic() - _IDLE_S
+                self._open = {
+                    key: search
+                    for key, search in self._open.items()
+                    if search.is_in_use or self._used_s[key] > since_s
+                }
                 self._open[id_] = ManagedSearch(folder, self._command)
             if id_ in self._open:
-                self._open[id_] = self._open.pop(id_)
+                self._used_s[id_] = time.monotonic()
             return self._open.get(id_)
 
     def begin(self, path: Path) -> str:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Iterable, Mapping, Sequence
 
 from flask import Flask
 
 from sar_detect.errors import SarError, UsageError
 from sar_detect.files import write_atomically
+from sar_detect.mission.plan import Step, read_plan
 from sar_detect.review.app import create_app
 from sar_detect.review.opened import Opened
-from sar_detect.review.start.plan import Step, read_plan
+from sar_detect.review.start.progress import files_without_camera, progress_of
 from sar_detect.review.start.worker import Command, Worker
 from sar_detect.store.identity import printable, stored_path
 
@@ -46,19 +48,9 @@ class ManagedSearch:
             is_running, steps = self.is_running, [step.title for step in plan.steps]
             listing.catch_up()
             mission = listing.mission
-            files = {file.fingerprint for own in mission.runs.files.values() for file in own}
-            counts = {
-                "files": len(files),
-                "left": len(mission.runs.waiting),
-                "pictures": len(mission.records),
-                "faulty": sum(
-                    n for (_, status), n in mission.counts.items() if status in ("failed", "partial")
-                ),
-                "is_unfinished": bool(plan.steps or mission.runs.unfinished()),
-                "shortfalls": [] if self.is_running else self._shortfalls(),
-            }
+            progress = progress_of(mission, plan, is_running)
         return {
-            **counts,
+            **progress,
             "name": mission.name,
             "folder": printable(self.folder),
             "is_running": is_running,
@@ -113,6 +105,18 @@ class ManagedSearch:
             self._plan.colours = list(dict.fromkeys([*self._plan.colours, *colours]))
             self._add(Step(f"Looking for {', '.join(colours)}", options=_colour_options(colours)))
 
+    def add_camera(self, given: Mapping[Any, float | None]) -> None:
+        """Any of `height`, `pitch`, `heading` and `fov`. Pictures that are placed without them stay so."""
+        from sar_detect.mission.locating import Locator
+
+        Locator(None, None, None, *map(given.get, ("height", "pitch", "heading", "fov")))  # to check them
+        options = [f"--{name}={value}" for name, value in given.items() if value is not None]
+        with self._turn, self._opened.listing.lock:
+            paths = files_without_camera(self._opened.listing.mission)
+            if not (options and paths):
+                raise UsageError("Give at least one value." if paths else "No picture needs these values.")
+            self._add(Step("Placing the pictures that have no position", paths, options))
+
     def resume(self) -> None:
         """A search that the command line began goes on with the files that it had noted."""
         with self._turn, self._opened.listing.lock:
@@ -120,17 +124,25 @@ class ManagedSearch:
             unfinished = {run.id for run, _ in runs.waiting.values()} or list(runs.files)[-1:]
             if not self._plan.steps and runs.unfinished():
                 paths = [file.path for id_ in unfinished for file in runs.files[id_]]
-                self._plan.steps.append(Step("Searching the files that are left", paths))
+                colours = {name: None for each in runs.settings.values() for name in each.get("colours", ())}
+                step = Step("Searching the files that are left", paths, _colour_options(colours))
+                self._plan.steps.append(step)
             self._start()
 
     def skip(self) -> None:
         """Give up the step that is held up. Files that it had noted still count as not searched."""
-        with self._turn:
-            if self._plan.steps and not self._worker:
-                self._plan.steps.pop(0)
-                self._problem = None
-                self._plan.save(self.folder)
-                self._start()
+        with self._turn, self._opened.listing.lock:
+            plan, noted = self._plan, self._opened.listing.mission.runs.files
+            if self._worker or not plan.steps:
+                return
+            step, self._problem = plan.steps.pop(0), None
+            # What has had no effect must not stay ticked as added.
+            if not any(file.path.startswith(tuple(step.inputs)) for own in noted.values() for file in own):
+                plan.cards = [card for card in plan.cards if card not in step.inputs]
+            if f"--dem={plan.dem}" in step.options:
+                plan.dem = None
+            plan.save(self.folder)
+            self._start()
 
     def stop(self) -> None:
         with self._turn:
@@ -143,19 +155,6 @@ class ManagedSearch:
     def close(self) -> None:
         self.stop()
         self.review.extensions["sharing"].stop()
-
-    def _shortfalls(self) -> list[str]:
-        """What was added, and has not had its effect."""
-        mission, words = self._opened.listing.mission, []
-        searched = mission.colours
-        for colour in self._plan.colours:
-            if left := mission.colour_pictures - searched.get(colour, 0):
-                words.append(
-                    f"Pictures NOT searched for {colour}: {left:,}. Put the card in, and add it again."
-                )
-        if self._plan.dem and (level := sum(record.ground == "level" for record in mission.pictures)):
-            words.append(f"Pictures that are not wholly on the elevation model: {level:,}.")
-        return words
 
     def _open_additions(self) -> None:
         from sar_detect.geo.areas import read_area
@@ -189,7 +188,9 @@ class ManagedSearch:
             return
         step, plan = self._plan.steps[0], self._plan
         # A take-off is not handed on: the next card may be from another.
-        usual = [f"--dem={plan.dem}"] * bool(plan.dem) + _colour_options(plan.colours) if step.inputs else []
+        # An elevation model whose stick has gone must not hold up a card.
+        has_dem = bool(plan.dem and os.path.exists(stored_path(plan.dem)))  # noqa: PTH110  (it never raises)
+        usual = [f"--dem={plan.dem}"] * has_dem + _colour_options(plan.colours) if step.inputs else []
         inputs = [str(stored_path(path)) for path in step.inputs]
         arguments = ["run", *inputs, f"--out={self.folder}", *usual, *step.options]
         try:
@@ -206,11 +207,15 @@ class ManagedSearch:
             if self._worker is not worker:  # it was stopped
                 return
             self._worker, self._problem = None, problem
-            if not problem:
-                self._plan.steps.pop(0)
+            if problem:
+                return
+            self._plan.steps.pop(0)
+            try:
                 self._plan.save(self.folder)
                 self._start()
+            except (SarError, OSError) as error:  # such as a full disk
+                self._problem = printable(str(error))
 
 
-def _colour_options(colours: Sequence[str]) -> list[str]:
+def _colour_options(colours: Iterable[str]) -> list[str]:
     return [f"--colour={colour}" for colour in colours]

@@ -45,9 +45,8 @@ def _work(command: Command, arguments: list[str], log: Path) -> None:
         psutil.Process().nice(_LOW_PRIORITY)
     sys.stdout = sys.stderr = log.open("w", encoding="utf-8", errors="backslashreplace", buffering=1)
     status = command(arguments)
-    sys.exit(
-        0 if status == 1 else status
-    )  # 1 says that some files failed, but on Windows a kill gives it too
+    # 1 says that some files failed, but on Windows a kill gives it too.
+    sys.exit(0 if status == 1 else status)
 
 
 def _end_with_parent() -> None:

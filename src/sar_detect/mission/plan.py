@@ -1,4 +1,4 @@
-"""What the start screen was told about a search. msgspec reads these annotations at run time."""
+"""What `sar-detect app` was told to do in a folder. msgspec reads these annotations at run time."""
 
 from pathlib import Path
 from typing import List, Optional
@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct, field
 
 from sar_detect.files import write_atomically
+from sar_detect.mission.mission import Mission
 
 PLAN_FILE = "app.json"
 
@@ -37,3 +38,19 @@ def read_plan(folder: Path) -> Plan:
         return msgspec.json.decode((folder / PLAN_FILE).read_text("utf-8-sig"), type=Plan)
     except (OSError, ValueError, msgspec.DecodeError):
         return Plan()
+
+
+def plan_version(folder: Path) -> object:
+    """It changes when the plan does."""
+    try:
+        status = (folder / PLAN_FILE).stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
+def all_warnings(mission: Mission) -> List[str]:
+    """The mission's own, and the steps of which its records know nothing yet, such as a second card."""
+    begun = [[name] for name, _ in mission.runs.unfinished()]
+    titles = [step.title for step in read_plan(mission.folder).steps if step.inputs not in begun]
+    return mission.warnings + [f"STILL TO DO: {'; '.join(titles)}."] * bool(titles)
