@@ -109,7 +109,8 @@ class ManagedSearch:
         """Any of `height`, `pitch`, `heading` and `fov`. Pictures that are placed without them stay so."""
         from sar_detect.mission.locating import Locator
 
-        Locator(None, None, None, *map(given.get, ("height", "pitch", "heading", "fov")))  # to check them
+        height, pitch, heading, fov = map(given.get, ("height", "pitch", "heading", "fov"))
+        Locator(height_m=height, pitch_deg=pitch, heading_deg=heading, fov_deg=fov)  # it refuses a wrong one
         options = [f"--{name}={value}" for name, value in given.items() if value is not None]
         with self._turn, self._opened.listing.lock:
             paths = files_without_camera(self._opened.listing.mission)
