@@ -136,6 +136,17 @@ def test_points_a_turned_grid_a_scale_and_a_unit(tmp_path, monkeypatch):
         )
 
 
+def test_units_that_differ_from_those_of_the_epsg_code(tmp_path, monkeypatch):
+    """As lidar programs write them: UTM in feet, with heights in metres."""
+    keys = (1, 1, 0, 4, 1024, 0, 1, 1, 3072, 0, 1, 32632, 3076, 0, 1, 9002, 4099, 0, 1, 9001)
+    x, y = pyproj.Transformer.from_crs(4326, 32632, always_xy=True).transform(LON, LAT)
+    tie = (45.5, 35.5, 0.0, x / 0.3048, y / 0.3048, 0.0)
+    fields = {33550: (9.0, 9.0, 0.0), 33922: tie, 34735: keys}
+    Image.fromarray(HEIGHTS.astype(np.float32)).save(tmp_path / "a.tif", tiffinfo=fields)
+    for terrain in both(tmp_path / "a.tif", monkeypatch):
+        assert terrain.height_m(LAT, LON) == pytest.approx(HEIGHTS[35, 45], abs=1)
+
+
 @pytest.mark.parametrize("name", ["dem/skydio_x2_dem.tif", "dji_p4rtk_reference/dsm.tif"])
 def test_real_models(shared, name):
     path = shared / "field/photos" / name
