@@ -45,10 +45,10 @@ TABLES = {
         {
             "baseline": {},
             "ISCP": ISCP,
-            "teacher": {"architecture": {"backbone": "small", "widths": [16, 48, 64, 64]}, "epochs": 6},
             "SSOD-own-mined": {"ssod": {"teachers": ["baseline"], "ratio": 1, "mine_false_alarms": True}},
             "SSOD-own": {"ssod": {"teachers": ["baseline"], "ratio": 1}},
-            "SSOD": {"ssod": {"teachers": ["teacher"], "ratio": 1}},
+            # This teacher has seen the withheld labels, so the row is the most that SSOD can give.
+            "SSOD-bundled": {"ssod": {"teachers": ["bundled:thermal"], "ratio": 1}},
         },
     ),
 }

@@ -2,9 +2,13 @@
 
 import pytest
 
+from benchmarks.thermal import PALETTES
 from sar_detect import Detector
+from sar_detect.detector import Picture
 from sar_detect.evaluation.labels import read_labels
+from sar_detect.evaluation.metrics import evaluate
 from sar_detect.evaluation.scoring import load_picture, score_detector
+from sar_detect.sources.photos import read_photo
 
 
 @pytest.fixture(scope="module")
@@ -40,3 +44,12 @@ def test_ground_that_fools_the_detectors_gives_few_finds(shared, detector, folde
 def test_the_person_on_the_scree_comes_first(shared, detector):
     ((_, search),) = detector.search_many((shared / "cases/scree").glob("*.jpg"), load_picture)
     assert search.detections.xyxy[0] == pytest.approx([3342, 282, 3423, 342], abs=15)
+
+
+@pytest.mark.parametrize("palette", ["white-hot", "black-hot", "ironbow"])
+def test_people_found_in_thermal_video_with_no_flag(shared, detector, palette):
+    photos = read_labels(shared / "thermal" / "val_thermal.json")[::3]
+    searches = detector.search_many(photos, lambda photo: Picture(PALETTES[palette](read_photo(photo.path))))
+    scores = evaluate(photos, [search.detections for _, search in searches])
+    assert scores.found_at(1).value >= 0.66
+    assert scores.at_min_score(detector.min_score).false_alarms_per_photo <= 5

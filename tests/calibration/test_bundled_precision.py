@@ -54,8 +54,7 @@ def test_boxes_and_scores_stay_near_fp32(
         windows = list(cut_windows(picture, from_centres(places, 36), model.sizes.step, model.window_people))
     if model.sensor == "thermal":
         windows = [drawn_pictures("thermal")[0][:256, :384]]
-    inputs = [model.as_input(window[None])[0] for window in windows] if model.takes_heat else windows
-    expected = raw_boxes(load_model(BUNDLED / name), inputs, 0.05)
+    expected = raw_boxes(load_model(BUNDLED / name), windows, 0.05)
     got = list(model.find([window[None] for window in windows], windows[0].shape[1::-1], 0.01))
     assert [boxes.scores.max() > 0.5 for boxes in got] == [boxes.scores.max() > 0.5 for boxes in expected]
     assert expected[0].scores.max() > 0.25

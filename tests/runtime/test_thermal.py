@@ -63,7 +63,9 @@ def test_a_grey_picture_counts_as_searched_only_if_it_may_be_thermal(detector):
 
 def test_only_the_models_that_are_needed_open(monkeypatch):
     opened, model = [], sensor_models.Model
-    monkeypatch.setattr(sensor_models, "Model", lambda backend, label: opened.append(label) or model(backend))
+    monkeypatch.setattr(
+        sensor_models, "Model", lambda backend, label, *_: opened.append(label) or model(backend)
+    )
     with Detector(sensor="thermal") as thermal:
         assert thermal.search(drawn_pictures()[0][:128, :128]).sensor == "thermal"
     with Detector(bundled_model("scout")) as colour:

@@ -93,6 +93,12 @@ def test_a_picture_of_little_contrast_is_still_known(name):
     assert recognise_sensor(jpeg(PALETTES[name](HEAT // 6 + 30))) == "thermal"
 
 
+def test_a_pale_or_noisy_rainbow_is_known_and_undone():
+    assert recognise_sensor(jpeg(PALETTES["jet"](HEAT[:320] // 12 + 118))) == "both"
+    noisy = (HEAT + np.random.default_rng(0).normal(0, 8, HEAT.shape)).clip(0, 255).astype(np.uint8)
+    assert np.abs(undo_palette(jpeg(PALETTES["jet"](noisy))) - noisy.astype(int)).mean() < 8
+
+
 @pytest.mark.parametrize("level", [2, 215])
 def test_a_small_picture_is_suspected_however_dark_or_pale(level):
     assert recognise_sensor(PALETTES["white hot"](HEAT[:320] // 20 + level)) == "both"

@@ -13,7 +13,6 @@ from tqdm import tqdm
 from sar_detect.boxes import sizes_px
 from sar_detect.detector import Detector, Picture
 from sar_detect.errors import UsageError
-from sar_detect.runtime.heat import heat_planes
 from sar_detect.runtime.model import Model
 from sar_detect.runtime.outcome import Search
 from sar_detect.runtime.presets import PRESETS
@@ -33,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class Samples:
-    """uint8 windows of one size, as the model takes them, and where they came from."""
+    """RGB uint8 windows of one size, and where they came from."""
 
     people: list[np.ndarray] = field(default_factory=list)
     ground: list[np.ndarray] = field(default_factory=list)
@@ -111,4 +110,4 @@ def _window(rgb: np.ndarray, xyxy: np.ndarray, model: Model, search: Search) -> 
     windows = windows_round(xyxy[None], (rgb.shape[1], rgb.shape[0]), scales[0], model.sizes, WINDOW_PX)
     pixels = np.empty((*windows.input_wh[::-1], 3), np.uint8)
     cut(rgb, windows.rects[0], pixels)
-    return heat_planes(pixels[..., 1].copy()) if model.takes_heat else pixels
+    return pixels

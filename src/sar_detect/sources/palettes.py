@@ -14,7 +14,7 @@ import numpy as np
 # brightness counting for more.
 _CELLS = 1 << 17  # of 7 bits of Y, and 5 each of Cr and Cb
 _WEIGHTS = np.array([1, 0.6, 0.6], np.float32)
-_COMMON = ("JET", "TURBO", "RAINBOW", "HSV", "HOT", "INFERNO", "MAGMA", "PLASMA", "VIRIDIS", "PARULA")
+_COMMON = ("JET", "TURBO", "RAINBOW", "HSV", "HOT", "INFERNO", "MAGMA", "PLASMA")
 _IRONBOW = (
     (0, 0, 20),
     (35, 0, 125),
@@ -26,8 +26,8 @@ _IRONBOW = (
     (255, 235, 75),
     (255, 255, 240),
 )
-_NEAR_MISFIT = 9.0  # makers' palettes differ from these by less, and natural colours by far more
-_MOST_MISFIT = 5.0  # of a picture in a common palette, after compression
+_MOST_MISFIT = 10.0  # noise, compression and makers' own versions leave less, and natural colours far more
+_CHROMA_NOISE = 5.0
 _MOST_UNTOLD = 0.15  # of the variance of colour
 _KNOT_SPACING, _MOST_STEP = 14.0, 20
 _MOST_KNOTS = 80
@@ -60,7 +60,7 @@ def undo_palette(rgb: np.ndarray) -> np.ndarray:
 
 def is_near_common_palette(pixels: np.ndarray) -> bool:
     """Whether these (N, 3) RGB colours might all be of one."""
-    return bool(min(_misfits(cv2.cvtColor(pixels[None], cv2.COLOR_RGB2YCrCb)[0] * _WEIGHTS)) < _NEAR_MISFIT)
+    return bool(min(_misfits(cv2.cvtColor(pixels[None], cv2.COLOR_RGB2YCrCb)[0] * _WEIGHTS)) < _MOST_MISFIT)
 
 
 def _cells(ycc: np.ndarray) -> np.ndarray:
@@ -84,7 +84,7 @@ def _sample(ycc: np.ndarray) -> np.ndarray:
 def _brightness_tells_colour(colours: np.ndarray) -> bool:
     """As in ironbow. In a rainbow, far different colours are equally bright."""
     chroma = colours[np.argsort(colours[:, 0], kind="stable"), 1:].reshape(-1, 10, 2)
-    return bool(chroma.var(1).sum(1).mean() < _MOST_UNTOLD * chroma.var((0, 1)).sum() + _MOST_MISFIT**2)
+    return bool(chroma.var(1).sum(1).mean() < _MOST_UNTOLD * chroma.var((0, 1)).sum() + _CHROMA_NOISE**2)
 
 
 def _is_red_hot(sample: np.ndarray, chroma: np.ndarray) -> bool:

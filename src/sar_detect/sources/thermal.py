@@ -30,7 +30,8 @@ _PALE = 180
 _SAMPLE_WH = (64, 48)
 _FAINT_CHROMA, _VIVID_RED = 12, 40
 _ENCODERS_CAST = 3  # some video encoders store all grey one step off neutral
-_LEAST_SATURATION, _LEAST_THINNESS = 0.55, 7.0
+_LEAST_SATURATIONS = 0.55, 0.4  # of most of any palette, and of the pale green in the middle of a rainbow
+_LEAST_THINNESS = 7.0
 
 
 def has_thermal_name(path: Path) -> bool:
@@ -55,11 +56,12 @@ def recognise_sensor(rgb: np.ndarray, path: Path | None = None, is_tagged: bool 
             return "colour"
         is_lit[:] = True
     lit, chroma = pixels.compress(is_lit, 0), (high - low)[is_lit]
-    is_vivid = _share(chroma < _LEAST_SATURATION * np.maximum(high[is_lit], 1)) < 0.25
+    saturation = chroma / np.maximum(high[is_lit], 1)
+    is_vivid, is_coloured = (_share(saturation < least) < 0.25 for least in _LEAST_SATURATIONS)
     is_dull = _share(chroma <= _LINKS_CHROMA) > 0.5
     # A picture of little contrast has too short a piece of its palette to be told by shape.
-    is_painted = is_vivid and (
-        _is_palette(lit) or (may_be_thermal_size(rgb) and is_near_common_palette(lit[::8].copy()))
+    is_painted = (is_vivid and _is_palette(lit)) or (
+        is_coloured and may_be_thermal_size(rgb) and is_near_common_palette(lit[::8].copy())
     )
     if not (is_painted or (is_dull and _is_grey(lit))):
         return "both" if is_sensor_sized and is_dull else "colour"

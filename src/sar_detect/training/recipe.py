@@ -76,6 +76,7 @@ class ModelRecipe(Settings):
     prune_to: Annotated[float, Field(gt=0, le=1)] | None = None  # the hidden_share left of a ConvNeXt start
     freeze_norms: bool = False  # keep the batch norms' statistics, which a few photos would narrow
     keep_share: Share = 0.0  # end this far back towards the starting weights, so as to forget less
+    box_scale: PositiveFloat = 1.0  # the finished model's boxes are this many times as wide and as tall
     person_px: tuple[PositiveFloat, PositiveFloat] = (16, 64)
     crop_px: Annotated[int, Field(ge=32, multiple_of=32)] = 96
     batch: Annotated[int, Field(ge=2)] = 64  # for each process

@@ -67,7 +67,9 @@ class TrainingRun:
         else:
             network = self._fit_scorer(name) if model.role in SCORING_ROLES else self._train(name)
             role = None if model.role == "teacher" else model.role
-            declared = network.strides, network.anchors_wh, model.person_px, role, network.architecture
+            scale = 1 if model.role in ("judge", "sieve") else model.box_scale
+            anchors_wh = tuple(tuple((scale * w, scale * h) for w, h in wh) for wh in network.anchors_wh)
+            declared = network.strides, anchors_wh, model.person_px, role, network.architecture
             spec = ModelSpec(*declared, sensor=model.sensor)
             self.ranks.once(lambda: checkpoint.with_suffix(".onnx").unlink(missing_ok=True))
             self.ranks.once(lambda: save_checkpoint(network, spec, checkpoint))

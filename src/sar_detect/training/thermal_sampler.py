@@ -21,7 +21,9 @@ from sar_detect.training.warm_people import WarmPerson, cut_out_people, draw_war
 ENLARGED_SHARE = 0.08  # of crops and pastes. The others are about the size at which people are usually seen
 USUAL_SCALES, ENLARGED_SCALES = (0.7, 1.35), (1.35, 3.2)
 STAGED_SHARE = 0.12  # of bare crops of real thermal pictures, which may get pastes. All other ground may
-OVERLAID_SHARE = 0.06
+OVERLAID_SHARE, SMUDGED_SHARE = 0.06, 0.5
+# Over the ground's clutter. They overlap, so that a score rises with contrast and does not leap.
+PERSON_CONTRASTS, SMUDGE_CONTRASTS = (8, 35), (3, 12)
 REDUCED_SHARE, REDUCED_SCALES = (
     0.1,
     (0.35, 0.65),
@@ -58,6 +60,9 @@ class ThermalSampler(CropSampler):
                 is_stage = is_stage and rng.random() < STAGED_SHARE
             if paste and is_stage:
                 heat = _calmed(rng, heat)
+                if rng.random() < SMUDGED_SHARE:
+                    self._smudge(rng, heat)
+                    crop.has_pasted_ground = True
                 if rng.random() < paste.share:
                     self._paste(rng, crop, heat, is_upright)
                 if rng.random() < OVERLAID_SHARE:
@@ -95,8 +100,7 @@ class ThermalSampler(CropSampler):
         assert paste
         sizes_px = (high / 2.5, high) if rng.random() < ENLARGED_SHARE else (1.25 * low, high / 2.5)
         size_px = paste.scale * log_uniform(rng, *sizes_px)
-        clutter = float(np.abs(heat - cv2.blur(heat, (21, 21))).mean()) + 2
-        contrast = min(clutter * log_uniform(rng, 5, 30) * max(1, 12 / size_px), 190)
+        contrast = min(_clutter(heat) * log_uniform(rng, *PERSON_CONTRASTS) * max(1, 12 / size_px), 190)
         xy = rng.random(2) * len(heat)
         for _ in range(rng.integers(1, paste.count + 1)):
             people = cut_outs if cut_outs and rng.random() >= paste.drawn_share else drawn
@@ -119,6 +123,25 @@ class ThermalSampler(CropSampler):
             crop.xyxy = np.vstack([crop.xyxy, box])
             crop.box_weights = np.append(crop.box_weights, np.float32(1))
             crop.box_ids = np.append(crop.box_ids, NO_ID)
+
+    def _smudge(self, rng: np.random.Generator, heat: np.ndarray) -> None:
+        """Shrubs and stumps, which may have any shape, even a person's, but are fainter and softer."""
+        cut_outs, drawn = self._pasted
+        contrast = _clutter(heat) * log_uniform(rng, *SMUDGE_CONTRASTS) * (1 if rng.random() < 0.65 else -1)
+        marks = np.zeros_like(heat)
+        for _ in range(int(log_uniform(rng, 1, 9))):
+            shapes = cut_outs if cut_outs and rng.random() < 0.7 else drawn
+            size_px, angle_deg = log_uniform(rng, 6, 30), rng.normal(0, 40)
+            warmth = posed(rng, shapes[rng.integers(len(shapes))], size_px, angle_deg)[..., 1]
+            x, y = rng.integers(len(heat) - 8, size=2).tolist()
+            part = marks[y : y + warmth.shape[0], x : x + warmth.shape[1]]
+            if part.shape == warmth.shape:
+                part += warmth * rng.uniform(0.5, 1)
+        heat += contrast * cv2.GaussianBlur(marks, (0, 0), rng.uniform(0.6, 1.8))
+
+
+def _clutter(heat: np.ndarray) -> float:
+    return float(np.abs(heat - cv2.blur(heat, (21, 21))).mean()) + 2
 
 
 def _as_heat(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:

@@ -66,7 +66,7 @@ def draw_warm_person(rng: np.random.Generator) -> WarmPerson:
         a[y : y + height, x : x + width] / np.float32(255) for a in (sprite.alpha, sprite.rgb[..., 0])
     )
     warmth = 1 - rng.uniform(0, 0.7) * (1 - shade / max(shade.max(), 0.1))
-    margin = round(DRAWN_PX * rng.uniform(0.1, 0.18))  # labels of thermal pictures leave this much
+    margin = round(DRAWN_PX * rng.uniform(0.13, 0.23))  # labels of thermal pictures leave this much
     layers = np.pad(np.dstack([cover, warmth * cover]), [(margin, margin), (margin, margin), (0, 0)])
     return WarmPerson(layers.astype(np.float32), is_drawn=True)
 

@@ -28,3 +28,12 @@ models:
     learning_rate: 0.003
     box_loss: {mmd: 3, ciou: 2}
     paste: {share: 0.55, count: 3, drawn_share: 0.55}
+  thermal:  # larger ones then show it as much ground round a person as a search does
+    <<: *first
+    start_from: first
+    crop_px: 96
+    batch: 32
+    epochs: 12
+    learning_rate: 0.0015
+    box_scale: 1.05  # the best on the training flights: a loose box loses less IoU than a tight one
+    paste: {share: 0.6, count: 4, drawn_share: 0.55}
