@@ -22,7 +22,7 @@ from sar_detect.models.spec import SENSORS, Sensor
 from sar_detect.runtime.backends.choice import open_backend
 from sar_detect.runtime.hot_spots import with_hot_spots
 from sar_detect.runtime.options import adjusted_preset, checked_sizes, checked_weights
-from sar_detect.runtime.outcome import Search, Searched, merged
+from sar_detect.runtime.outcome import Finder, Search, Searched, merged
 from sar_detect.runtime.recalling import Recall
 from sar_detect.runtime.scales import PERSON_PX_LIMITS, SizeRange, default_person_px, thermal_person_px
 from sar_detect.runtime.sensor_models import SensorModels
@@ -235,7 +235,7 @@ class Detector:
             jobs.append((rgb, self._sizes(picture, max(smallest, self._preset.smallest_px), largest)))
         searches = self._models.cascade("colour").search(jobs, recall) if jobs else []
         return [
-            replace(search, fault=v.fault, unseen=v.unseen, finders=("person",) * len(search.detections))
+            replace(search, fault=v.fault, unseen=v.unseen, finders=_each(search, "person"))
             for search, v in zip(searches, visibilities)
         ]
 
@@ -252,7 +252,7 @@ class Detector:
             jobs.append((shown, self._sizes(picture, *thermal_person_px((rgb.shape[1], rgb.shape[0])))))
         searches = []
         for picture, grey, search in zip(pictures, greys, cascade.search(jobs)):
-            search = replace(search, sensor="thermal", finders=("thermal",) * len(search.detections))
+            search = replace(search, sensor="thermal", finders=_each(search, "thermal"))
             search = replace(search, fault=heat_fault(grey))
             if may_be_thermal_size(grey):
                 search = with_hot_spots(search, grey, getattr(picture, "heat", None) is not None)
@@ -283,6 +283,10 @@ class Detector:
             # Whole pixels keep a flight's photos to a few scales, and so to a few shapes of tile.
             smallest, largest = math.floor(min(smallest, extra[0])), math.ceil(max(largest, extra[1]))
         return self._person_px or (float(smallest), float(largest))
+
+
+def _each(search: Search, finder: Finder) -> tuple[Finder, ...]:
+    return (finder,) * len(search.detections)
 
 
 def _as_picture(image: Any) -> Picture:

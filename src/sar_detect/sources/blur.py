@@ -6,6 +6,8 @@ and water do not pass for blur. Only a grid of patches is examined.
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
 
@@ -49,14 +51,25 @@ def _patches(rgb: np.ndarray) -> np.ndarray:
 
 def _spectrum_db(patches: np.ndarray) -> np.ndarray:
     """The patches' mean power in dB, as (octave, direction), coarsest octave first."""
-    window = np.outer(*[np.hanning(_PATCH_PX).astype(np.float32)] * 2)
-    tapered = (patches - patches.mean((1, 2), keepdims=True)) * window
-    spectra = np.array([cv2.dft(patch, flags=cv2.DFT_COMPLEX_OUTPUT) for patch in tapered])
-    power = spectra[..., 0] ** 2 + spectra[..., 1] ** 2 + np.sum(window**2) * _LEAST_DETAIL**2
-    mean_db = 10 * np.log10(power).mean(0)
+    waves, rows, columns, floor = _transform()
+    reach = len(waves) // 2
+    # Only the lowest frequencies count, so two small products are quicker than a whole Fourier transform.
+    products = waves @ ((patches - patches.mean((1, 2), keepdims=True)) @ waves.T)
+    (cc, cs), (sc, ss) = products.reshape(-1, 2, reach, 2, reach)[:, :, rows, :, abs(columns)].transpose(
+        3, 4, 0, 1, 2
+    )
+    side = np.sign(columns)[..., None]
+    power = (cc - side * ss) ** 2 + (sc + side * cs) ** 2 + floor
+    return 10 * np.log10(power).mean(2).reshape(_OCTAVES, 4, -1).mean(1)
+
+
+@lru_cache(maxsize=None)
+def _transform() -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Tapered cosines, then sines; the cycles down and across at each radius and angle; rounding's power."""
     cycles = np.geomspace(_FEWEST_CYCLES, _FEWEST_CYCLES * 2**_OCTAVES, 4 * _OCTAVES, endpoint=False)[:, None]
     angles = np.linspace(0, np.pi, 24, endpoint=False)
-    polar = mean_db[
-        np.rint(cycles * np.sin(angles)).astype(int), np.rint(cycles * np.cos(angles)).astype(int)
-    ]
-    return polar.reshape(_OCTAVES, 4, -1).mean(1)
+    rows, columns = (np.rint(cycles * turn(angles)).astype(int) for turn in (np.sin, np.cos))
+    phases = 2 * np.pi / _PATCH_PX * np.outer(np.arange(rows.max() + 1), np.arange(_PATCH_PX))
+    taper = np.hanning(_PATCH_PX)
+    waves = (np.vstack([np.cos(phases), np.sin(phases)]) * taper).astype(np.float32)
+    return waves, rows, columns, float(np.sum(taper**2) ** 2 * _LEAST_DETAIL**2)
