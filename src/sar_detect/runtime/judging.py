@@ -12,7 +12,6 @@ from __future__ import annotations
 
 from typing import Sequence
 
-import cv2
 import numpy as np
 
 from sar_detect.boxes import intersections, sizes_px
@@ -97,8 +96,8 @@ class Judgement:
         rejects = np.flatnonzero(self._logits < _REJECTED_LOGIT)[:_MOST_REJECTS]
         if len(rejects) < _LOOK_ALIKES:
             return np.zeros_like(self._logits)
-        # NumPy's product would leave threads spinning on the cores that the models need.
-        cosines = cv2.gemm(self._embeddings, self._embeddings[rejects], 1, np.empty(0), 0, flags=cv2.GEMM_2_T)
+        # A matrix product would leave threads spinning on the cores that the models need.
+        cosines = np.einsum("ie,je->ij", self._embeddings, self._embeddings[rejects])
         cosines[intersections(self._xyxy, self._xyxy[rejects]) > 0] = 0  # itself, or a part of itself
         return np.partition(cosines, -_LOOK_ALIKES)[:, -_LOOK_ALIKES:].mean(1)
 
