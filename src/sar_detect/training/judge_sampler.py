@@ -56,10 +56,10 @@ class JudgeSampler(CropSampler):
         paste, count = self.recipe.paste, self.recipe.batch
         helpers = partial(log_uniform, rng, *self.pasted_px), partial(self._cut_ground, rng)
         paster = paste and Paster(rng, paste, count, self.mined.masks, *helpers)
-        kinds, shares = zip(*self.kinds)
+        kinds = dict(self.kinds)
         rows: list[tuple[np.ndarray, bool]] = []
         while len(rows) < count:
-            kind = rng.choice(kinds, p=shares)
+            kind = rng.choice(list(kinds), p=list(kinds.values()))
             crop, xyxy = self._cut(rng, *self._place(rng, kind))
             if kind != "person" and intersections(xyxy, np.vstack([crop.xyxy, crop.ignore_xyxy])).any():
                 continue
