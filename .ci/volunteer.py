@@ -97,7 +97,7 @@ def write_card():
 
 def finished(search):
     state = wait_for(lambda: (state := ask(search)) and not state["is_running"] and state)
-    assert not (state["problem"] or state["is_unfinished"] or state["left"]), state
+    assert not any(state[key] for key in ("problem", "is_unfinished", "left", "faulty", "shortfalls")), state
     return state
 
 
