@@ -9,7 +9,7 @@ import numpy as np
 
 from sar_detect.boxes import from_centres, intersections
 from sar_detect.detections import Detections
-from sar_detect.runtime.outcome import Search, merged
+from sar_detect.runtime.outcome import Finder, Search, merged
 
 # Just enough to be reported by default, so that whatever the model knows comes first.
 SCORES = (0.25, 0.27)
@@ -27,7 +27,8 @@ def with_hot_spots(search: Search, grey: np.ndarray, is_white_hot: bool) -> Sear
     """The search, with the spots that it does not report. Each takes the place of any weaker box on it."""
     found = search.detections
     spots = find_hot_spots(grey, is_white_hot, found.with_min_score(SCORES[0]).xyxy)
-    return merged(search, replace(search, detections=spots, finders=("hotspot",) * len(spots)), _SAME_IOU)
+    finders: tuple[Finder, ...] = ("hotspot",)
+    return merged(search, replace(search, detections=spots, finders=finders * len(spots)), _SAME_IOU)
 
 
 def find_hot_spots(grey: np.ndarray, is_white_hot: bool, known_xyxy: np.ndarray) -> Detections:

@@ -64,7 +64,7 @@ def is_near_common_palette(pixels: np.ndarray) -> bool:
 
 
 def _cells(ycc: np.ndarray) -> np.ndarray:
-    y, cr, cb = cv2.split(np.ascontiguousarray(ycc))
+    y, cr, cb = (np.asarray(plane, np.uint8) for plane in cv2.split(np.ascontiguousarray(ycc)))
     return (y >> 1).astype(np.int32) << 10 | (cr >> 3).astype(np.uint16) << 5 | cb >> 3
 
 
@@ -132,7 +132,7 @@ def _traced_palette(ycc: np.ndarray) -> np.ndarray | None:
     if is_smooth.sum() < _SAMPLES:
         return None
     colours = left = _sample(here[is_smooth][None])
-    knots = []
+    knots: list[np.ndarray] = []
     while len(left) and len(knots) < _MOST_KNOTS:
         is_near = _distances(left, left) < _KNOT_SPACING**2
         is_near = is_near[is_near.sum(1).argmax()]
