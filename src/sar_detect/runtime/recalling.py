@@ -19,12 +19,12 @@ from sar_detect.runtime.judging import SAME_THING_IOU, Judgement
 from sar_detect.runtime.presets import Preset
 from sar_detect.runtime.scoring import cut_windows, logit
 
-_TURNS = 2  # in each frame, so with no more things in view, nothing is ever recalled
+_TURNS = 2  # in each frame, newcomers' included. With no more things in view, nothing is ever recalled
 _DOUBTFUL_HASTE = 3  # their turns come this much sooner than those of sure people
 _MOST_FRAMES, _MOST_UNSEEN_FRAMES = 30, 15
 _PATCH_PX, _PATCH_PEOPLE, _FINER = 6, 1.3, 4
-_MOST_CHANGE = 0.5  # of a patch, as a share of its contrast
-_MOST_SIZE_RATIO = 1.3
+_MOST_CHANGE = 0.65  # of a patch, as a share of its contrast
+_MOST_SIZE_RATIO = 1.5
 _MOST_RISE_LOGIT = 1.5  # in the first expert's score: someone may be coming out from cover
 _MOST_SHIFT = 0.1  # of the frame's longer side
 
@@ -132,8 +132,8 @@ class Recalling:
         def urgency(at: int) -> int:
             return (self._frame - self._known[at].asked) * (1 if self._known[at].is_sure else _DOUBTFUL_HASTE)
 
-        recalled = {}
-        for turn, at in enumerate(sorted(self._known, key=urgency, reverse=True)):
+        recalled, newcomers = {}, len(self._plausible) - len(self._known)
+        for turn, at in enumerate(sorted(self._known, key=urgency, reverse=True), newcomers):
             if turn < _TURNS or urgency(at) > _MOST_FRAMES:
                 self._known[at].asked = self._frame
             else:
