@@ -19,6 +19,7 @@ from win32com.shell import shell, shellcon
 
 from sar_detect.files import write_atomically
 from sar_detect.geo.plane import Plane
+from sar_detect.mission.mission import Mission
 from sar_detect.reports.formats import FORMATS
 from sar_detect.sources.photos import read_photo
 from sar_detect.synthetic.flight import write_flight
@@ -97,7 +98,7 @@ def write_card():
 
 def finished(search):
     state = wait_for(lambda: (state := ask(search)) and not state["is_running"] and state)
-    assert not any(state[key] for key in ("problem", "is_unfinished", "left", "faulty", "shortfalls")), state
+    assert not any(state[key] for key in ("problem", "is_unfinished", "left")), state
     return state
 
 
@@ -146,6 +147,10 @@ def main():
     ask(search + "/dem", {"path": str(DEM), "takeoff": flight.people_lat_lon[0]})
     folder = Path(finished(search)["folder"])
     assert (folder / "survey.sqlite").exists()
+    records = Mission(folder).records.values()
+    missed = {Path(record.source).name: record.reason for record in records if record.status != "searched"}
+    assert list(missed) == [flight.photos[-1].name], missed  # the blurred one
+    assert any(record.source.endswith("VIDÉO.MP4") for record in records)
 
     mission = ask(review + "api/mission")
     placed = [find for find in mission["finds"] if find["lat"] and find["score"] >= mission["min_score"]]
