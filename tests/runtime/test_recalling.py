@@ -24,7 +24,7 @@ def by_place(search):
 def test_a_crowded_flight_gets_the_same_scores_for_a_part_of_the_work(detector):
     recall, judged, large_px = Recall(), [], []
     for frame in range(6):
-        spots = SPOTS + np.array([0, 20, 0, 20]) * frame
+        spots = SPOTS + np.array([0, 10, 0, 10]) * frame
         rgb = scene(spots[:7], spots[7:])
         search, afresh = detector.search(rgb, recall=recall), detector.search(rgb)
         np.testing.assert_allclose(by_place(search), by_place(afresh), atol=0.03)
@@ -38,6 +38,20 @@ def test_a_person_in_the_place_of_a_rejected_stone_is_judged_at_once(detector):
     detector.search(scene([], SPOTS), recall=recall)
     search = detector.search(scene(SPOTS, []), recall=recall)
     assert (search.detections.scores > 0.7).sum() == len(SPOTS)
+
+
+def test_a_newcomer_does_not_get_the_answer_for_a_like_thing_nearby(detector):
+    recall, spots = Recall(), SPOTS.copy()
+    detector.search(scene([], spots), recall=recall)
+    spots[[3, 6, 9]] += [0, 50, 0, 50]
+    assert windows_judged(detector.search(scene([], spots), recall=recall)) == 3 + 2
+
+
+def test_a_slow_search_looks_again_at_what_is_doubtful_before_it_has_gone_by(detector):
+    recall = Recall()
+    frames = (scene([], SPOTS + np.array([0, 40, 0, 40]) * frame) for frame in range(3))
+    judged = [windows_judged(detector.search(rgb, recall=recall)) for rgb in frames]
+    assert judged[0] == 10 and sum(judged[1:]) >= 10
 
 
 def test_with_two_in_view_every_frame_is_judged_afresh(detector):

@@ -2,6 +2,9 @@
 
 The scout and the first expert search every frame afresh. But a thing that still looks as it did would get
 the same answer from the other experts and the judge, so such things take turns at being asked about.
+
+A doubtful answer could hide somebody. So it holds only for its own spot of ground, and only while little
+ground has gone by: a slow search has few looks at each person, and needs every one.
 """
 
 from __future__ import annotations
@@ -26,13 +29,13 @@ _PATCH_PX, _PATCH_PEOPLE, _FINER = 6, 1.3, 4
 _MOST_CHANGE = 0.65  # of a patch, as a share of its contrast
 _MOST_SIZE_RATIO = 1.5
 _MOST_RISE_LOGIT = 1.5  # in the first expert's score: someone may be coming out from cover
-_MOST_SHIFT = 0.1  # of the frame's longer side
+_MOST_SHIFT = 0.1  # of the frame's longer side: from frame to frame, and while a doubtful answer holds
 
 
 @dataclass(eq=False)
 class _Thing:
     patch: np.ndarray
-    xy: np.ndarray
+    ground_xy: np.ndarray  # its place in the frame, less the ground's shift
     size_px: float
     first_logit: float
     score: float  # the experts', fused
@@ -40,6 +43,7 @@ class _Thing:
     is_sure: bool  # twice running
     asked: int  # the frame in which it last had its turn
     seen: int
+    asked_shift_xy: np.ndarray  # the ground's, when it had its turn
 
 
 class Recall:
@@ -49,6 +53,7 @@ class Recall:
         self.lock = threading.Lock()
         self.things: list[_Thing] = []
         self.frame = 0
+        self.shift_xy = np.zeros(2)  # of the ground since the start, as the things on it show
 
 
 class Recalling:
@@ -59,10 +64,13 @@ class Recalling:
     ) -> None:
         self._recall, self._plausible, self._judgement = recall, plausible, judgement
         self._patches = _patches(rgb, plausible.xyxy)
+        self._reach_px = _MOST_SHIFT * max(rgb.shape)
         with recall.lock:
             self._frame = recall.frame = recall.frame + 1
             recall.things = [each for each in recall.things if self._frame - each.seen <= _MOST_UNSEEN_FRAMES]
-            self._known = self._recognise(recall.things, _MOST_SHIFT * max(rgb.shape))
+            self._shift_xy = recall.shift_xy
+            self._known = self._recognise(recall.things)
+            recall.shift_xy = self._shift_xy
             self._recalled = self._take_turns()
         self._is_recalled = np.isin(np.arange(len(plausible)), list(self._recalled))
         if judgement:
@@ -97,33 +105,40 @@ class Recalling:
                 and min(judged.scores[places[at]], self._known[at].score) > preset.sure_score
             )
             said = float(logits[at]), float(fused.scores[places[at]]), opinions[at], bool(is_sure)
-            new.append(_Thing(self._patches[at], xy[at], sizes[at], *said, self._frame, self._frame))
+            when = self._frame, self._frame, self._shift_xy
+            new.append(_Thing(self._patches[at], xy[at] - self._shift_xy, sizes[at], *said, *when))
         for at, thing in self._recalled.items():
             thing.opinion = opinions[at]
         outdated = {thing for at, thing in self._known.items() if at not in self._recalled}
         with self._recall.lock:
             self._recall.things = [thing for thing in self._recall.things if thing not in outdated] + new
 
-    def _recognise(self, things: list[_Thing], reach_px: float) -> dict[int, _Thing]:
-        """By their pixels, which are all that the models' answers depend on."""
+    def _recognise(self, things: list[_Thing]) -> dict[int, _Thing]:
+        """By their pixels, and then by their places, once the likest pairs have shown the ground's shift."""
         if not (things and len(self._plausible)):
             return {}
         xy, sizes = centres(self._plausible.xyxy), sizes_px(self._plausible.xyxy)
         before = np.array([thing.patch for thing in things])
-        changes = cv2.batchDistance(self._patches, before, cv2.CV_32F, normType=cv2.NORM_L2, K=len(things))
-        ratios = sizes[:, None] / [thing.size_px for thing in things]
-        may_be = (np.maximum(ratios, 1 / ratios) < _MOST_SIZE_RATIO) & (
-            np.abs(xy[:, None] - [thing.xy for thing in things]).max(2) < reach_px
+        ranked, order = cv2.batchDistance(
+            self._patches, before, cv2.CV_32F, normType=cv2.NORM_L2, K=len(things)
         )
+        changes = np.take_along_axis(ranked, order.argsort(1), 1)
+        ratios = sizes[:, None] / [thing.size_px for thing in things]
+        steps = (xy - self._shift_xy)[:, None] - [thing.ground_xy for thing in things]
+        is_sure = np.array([thing.is_sure for thing in things])
+        may_be = (np.maximum(ratios, 1 / ratios) < _MOST_SIZE_RATIO) & (np.abs(steps).max(2) < self._reach_px)
         rises = logit(self._plausible.scores)[:, None] - [thing.first_logit for thing in things]
-        may_be &= (rises < _MOST_RISE_LOGIT) | [thing.is_sure for thing in things]
+        may_be &= (rises < _MOST_RISE_LOGIT) | is_sure
         contrasts = np.linalg.norm(self._patches - self._patches.mean(1, keepdims=True), axis=1)
-        known = {}
-        for at, (distances, order) in enumerate(zip(*changes)):
-            for index in order[(distances <= _MOST_CHANGE * contrasts[at]) & may_be[at, order]].tolist():
-                if things[index].seen < self._frame:
-                    known[at], things[index].seen, things[index].xy = things[index], self._frame, xy[at]
-                    break
+        may_be &= changes <= _MOST_CHANGE * contrasts[:, None]
+        if not (pairs := _pair_off(changes, may_be)):
+            return {}
+        step = np.median([steps[pair] for pair in pairs.items()], axis=0)
+        self._shift_xy = self._shift_xy + step
+        may_be &= (np.abs(steps - step).max(2) < sizes[:, None]) | is_sure
+        known = {at: things[index] for at, index in _pair_off(changes, may_be).items()}
+        for at, thing in known.items():
+            thing.seen, thing.ground_xy = self._frame, xy[at] - self._shift_xy
         return known
 
     def _take_turns(self) -> dict[int, _Thing]:
@@ -134,11 +149,23 @@ class Recalling:
 
         recalled, newcomers = {}, len(self._plausible) - len(self._known)
         for turn, at in enumerate(sorted(self._known, key=urgency, reverse=True), newcomers):
-            if turn < _TURNS or urgency(at) > _MOST_FRAMES:
-                self._known[at].asked = self._frame
+            thing = self._known[at]
+            has_moved_on = np.abs(self._shift_xy - thing.asked_shift_xy).max() > self._reach_px
+            if turn < _TURNS or urgency(at) > _MOST_FRAMES or (has_moved_on and not thing.is_sure):
+                thing.asked, thing.asked_shift_xy = self._frame, self._shift_xy
             else:
-                recalled[at] = self._known[at]
+                recalled[at] = thing
         return recalled
+
+
+def _pair_off(changes: np.ndarray, may_be: np.ndarray) -> dict[int, int]:
+    """For each row in turn, the least changed of the columns that it may be and that are still free."""
+    changes, pairs = np.where(may_be, changes, np.inf), {}
+    for row in np.flatnonzero(may_be.any(1)).tolist():
+        column = int(changes[row].argmin())
+        if np.isfinite(changes[row, column]):
+            pairs[row], changes[:, column] = column, np.inf
+    return pairs
 
 
 def _patches(rgb: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
