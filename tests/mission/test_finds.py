@@ -161,3 +161,11 @@ def test_things_of_one_colour_that_the_judge_tells_apart_do_not_merge(likeness, 
     for record, vector in zip(records, [(1, 0), (likeness, (1 - likeness**2) ** 0.5)]):
         (record.detections[0].embedding,), record.detections[0].colours = pack(np.array([vector])), b"\1\2"
     assert len(finds_of(records)) == finds
+
+
+@pytest.mark.parametrize(("apart_m", "finds"), [(0.8, 1), (2.0, 2)])
+def test_measured_photos_tell_neighbours_two_metres_apart(apart_m, finds):
+    records = [searched(pose(east=east), [(2000, 1500)]) for east in (0, apart_m)]
+    for record in records:
+        record.detections[0].size_m, record.detections[0].spread_m = 0.8, (0.2, 0, 0)
+    assert len(finds_of(records)) == finds

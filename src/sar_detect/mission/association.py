@@ -20,7 +20,7 @@ WEAK_GATE = 3.0  # weak candidates are many, so they must fit better
 _FARTHEST_M = 30.0
 _SAME_SPOT_M, _SAME_SPOT_SHARE = 0.4, 0.9
 _COMPARED = 3  # of a find's sightings, for their look
-_MOVEMENT_SIGMA_M = 1.0
+_MOVEMENT_SIGMA_M, _SCALED_MOVEMENT_SIGMA_M = 1.0, 0.6  # the second where places are close enough to tell
 _CLEAR_SCORE = 0.7  # two clear detections go together before either is paired with a doubtful one
 _RADIUS_SIGMAS = 2.146  # a round error's 90% radius
 _AROUND = list(product((-1, 0, 1), repeat=2))
@@ -98,7 +98,8 @@ class Anchors:
         )
         self._plane = self._plane or Plane(rows[0, 1], rows[0, 0])
         rows[:, :2] = self._plane.to_metres(rows[:, :2])
-        rows[:, 2] = rows[:, 2] ** 2 + _MOVEMENT_SIGMA_M**2 / 2
+        movement = np.where([bool(s.size_m) for s in sightings], _SCALED_MOVEMENT_SIGMA_M, _MOVEMENT_SIGMA_M)
+        rows[:, 2] = rows[:, 2] ** 2 + movement**2 / 2
         rows[:, 5] = np.clip(rows[:, 5] / _CLEAR_SCORE, 0.01, 1) ** 2
         return rows
 
@@ -156,7 +157,7 @@ def _cells_of(rows: np.ndarray) -> list[tuple[int, int]]:
 
 def _is_same_spot(a: np.ndarray, b: np.ndarray) -> bool:
     """Only measured pictures place things that closely."""
-    scatter = a[2] + b[2] - _MOVEMENT_SIGMA_M**2
+    scatter = a[2] + b[2] - _SCALED_MOVEMENT_SIGMA_M**2
     if scatter > _SAME_SPOT_M**2:
         return False
     return bool(_distances(np.array([*a[:2], _SAME_SPOT_M**2, *a[3:]]), b * [1, 1, 0, 1, 1, 1]) < 1)
