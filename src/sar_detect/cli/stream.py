@@ -159,8 +159,7 @@ def _connect(
         return thread
 
     mount = args.mount and tuple(args.mount)
-    # With --fov, a second camera leaves nothing in doubt.
-    wanted = Wanted(args.mavlink_system, args.mavlink_camera or (1 if args.fov else None))
+    wanted = Wanted.of(args.mavlink_system, args.mavlink_camera, knows_fov=bool(args.fov))
     navigation = Navigation.of(
         args.source, args.telemetry, args.telemetry_offset, args.video_delay, mount, wanted
     )

@@ -20,6 +20,7 @@ from sar_detect.onboard.outbox import Outbox
 from sar_detect.onboard.page_screen import PageScreen
 from sar_detect.onboard.recorder import Recorder
 from sar_detect.onboard.search import LiveSearch
+from sar_detect.sources.mavlink_reports import Wanted
 from sar_detect.sources.telemetry import Angles
 from sar_detect.store.records import Alert
 
@@ -37,14 +38,18 @@ def search_live(
     telemetry_offset_s: float | None = None,
     video_delay_s: float = 0.0,
     mount: Angles | None = None,
+    mavlink_system: int | None = None,
+    mavlink_camera: int | None = None,
     alert_score: float | None = None,
     max_disk_gb: float = 10.0,
     colours: str | Iterable[str] = (),
 ) -> None:
     """Search until `stop` is set or a file ends, as `sar-detect stream` does. See docs/api.md."""
     colours = parse_colours(colours)
-    navigation = Navigation.of(os.fspath(source), telemetry, telemetry_offset_s, video_delay_s, mount)
-    search = LiveSearch(navigation, locator or Locator())
+    locator = locator or Locator()
+    wanted = Wanted.of(mavlink_system, mavlink_camera, knows_fov=locator.placement.fov_deg is not None)
+    navigation = Navigation.of(os.fspath(source), telemetry, telemetry_offset_s, video_delay_s, mount, wanted)
+    search = LiveSearch(navigation, locator)
     with ExitStack() as stack:
         outbox = stack.enter_context(Outbox(Callbacks(on_alert, on_health), search.health))
         search.watch(outbox, *[stack.enter_context(navigation.autopilot)] if navigation.autopilot else [])

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Sequence, Tuple
 
 from pymavlink.dialects.v20 import ardupilotmega as dialect
 
+from sar_detect.errors import UsageError
 from sar_detect.sources.telemetry import Angles, Fix, Series, Telemetry, angles_of_quaternion, is_fix
 
 Sender = Tuple[int, int]  # a system, and a component of it
@@ -36,6 +37,14 @@ class Wanted(NamedTuple):
 
     system: int | None = None
     camera: int | None = None  # from 1 for those of the autopilot, or else its component
+
+    @classmethod
+    def of(cls, system: int | None, camera: int | None, knows_fov: bool) -> Wanted:
+        """From a user's choice. Where the field of view is given, a second camera leaves nothing in doubt."""
+        for number in system, camera:
+            if number is not None and number not in range(1, 256):
+                raise UsageError(f"a MAVLink system or camera is a number from 1 to 255, not {number!r}")
+        return cls(system, camera or (1 if knows_fov else None))
 
 
 ANY = Wanted()
