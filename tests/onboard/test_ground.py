@@ -17,6 +17,9 @@ from pymavlink.dialects.v20 import ardupilotmega as mavlink
 
 from benchmarks.stream_rig import free_port
 from sar_detect.errors import UsageError
+from sar_detect.mission.catalogue import Catalogue
+from sar_detect.mission.finds import is_reviewers, next_number
+from sar_detect.mission.numbers import Reservation, highest_reserved
 from sar_detect.models.bundle import BUNDLED
 from sar_detect.models.spec import METADATA_KEY
 from sar_detect.onboard.alerts import _is_bundled
@@ -238,6 +241,15 @@ def test_a_number_that_never_reached_the_disk_is_not_given_again(tmp_path, monke
         patch.setattr(Writer, "append", refuse)
         search(2, 3, 450)
     assert search(2) == search(2) >= 450
+
+
+@pytest.mark.parametrize("told", [1, 699, 700, 799, 800, 899, 1000, 1750])
+def test_after_a_power_cut_numbers_jump_ahead_also_over_those_of_reviewers(tmp_path, told):
+    Reservation(tmp_path).keep_ahead_of(told)
+    catalogue = Catalogue()
+    catalogue.reserve(highest_reserved(tmp_path))
+    passed_over = [n for n in range(told + 1, next_number(catalogue.highest)) if not is_reviewers(n)]
+    assert 100 <= len(passed_over) <= 200
 
 
 @pytest.mark.parametrize("path", sorted(BUNDLED.glob("*.onnx")), ids=lambda path: path.stem)

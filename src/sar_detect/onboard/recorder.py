@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from sar_detect.errors import SarError
-from sar_detect.onboard.numbers import Reservation
+from sar_detect.mission.numbers import Reservation
 from sar_detect.search.captures import Result
 from sar_detect.sources.background import Background
 from sar_detect.sources.frames import explain

@@ -12,6 +12,7 @@ from sar_detect.detector import Detector
 from sar_detect.errors import UsageError
 from sar_detect.mission.locating import Locator
 from sar_detect.mission.mission import Mission
+from sar_detect.mission.numbers import highest_reserved
 from sar_detect.mission.runs import ADDING_COLOURS
 from sar_detect.search.ledger import Ledger, Tally, lacks_colours, min_score_of
 from sar_detect.search.mosaics import search_mosaic
@@ -98,6 +99,7 @@ class FileSearch:
 
     def __init__(self, writer: Writer, locator: Locator, reset: bool = False) -> None:
         self.mission, self.tally = Mission(writer.folder), Tally()
+        self.mission.catalogue.reserve(highest_reserved(writer.folder))
         self._writer, self._locator, self._reset = writer, locator, reset
         self._named: dict[str, Tags | None] = {}  # this run's pictures, with the tags of those done before
 

@@ -10,23 +10,31 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from sar_detect.mission.finds import is_reviewers
+
 _PREFIX = ".numbers-to-"
 _BLOCK = 100
 
 
-class Reservation:
-    """`earlier` is the highest number that a search which was cut off may have told."""
+def highest_reserved(folder: Path) -> int:
+    """The highest number that a live search which was cut off may have told. Any search goes on above it."""
+    return max(_reserved(folder), default=0)
 
+
+def _reserved(folder: Path) -> list[int]:
+    return [int(path.name[len(_PREFIX) :]) for path in folder.glob(_PREFIX + "[0-9]" * 7)]
+
+
+class Reservation:
     def __init__(self, folder: Path) -> None:
         self._folder, self._highest = folder, 0
-        left = sorted(int(path.name[len(_PREFIX) :]) for path in folder.glob(_PREFIX + "[0-9]" * 7))
-        self.earlier = left.pop() if left else 0
-        for highest in left:
+        self.earlier = highest_reserved(folder)
+        for highest in set(_reserved(folder)) - {self.earlier}:
             self._remove(highest)
 
     def keep_ahead_of(self, number: int) -> None:
         """By at least a block, which lasts while a disk stalls."""
-        highest = (max(number, self.earlier) // _BLOCK + 2) * _BLOCK
+        highest = _next_block(_next_block(max(number, self.earlier)))
         if highest > self._highest:
             with suppress(OSError), self._path(highest).open("wb") as file:
                 os.fsync(file.fileno())
@@ -42,3 +50,9 @@ class Reservation:
 
     def _path(self, highest: int) -> Path:
         return self._folder / f"{_PREFIX}{highest:07}"
+
+
+def _next_block(number: int) -> int:
+    """Never the reviewers', whose numbers the search neither gives nor goes on from."""
+    start = (number // _BLOCK + 1) * _BLOCK
+    return start + _BLOCK * is_reviewers(start)
