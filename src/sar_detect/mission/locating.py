@@ -214,8 +214,8 @@ class Locator:
         lens, size_wh = self._lens(pose, tags.lens), (record.width, record.height)
         if isinstance(record, FrameRecord):
             return View(pose, lens, size_wh, record.time_s, given.height_m, record.id)
-        time_s = tags.taken_at and (tags.taken_at.replace(tzinfo=None) - datetime(2000, 1, 1)).total_seconds()
-        return View(pose, lens, size_wh, time_s, given.height_m)
+        since = tags.taken_at.replace(tzinfo=None) - datetime(2000, 1, 1) if tags.taken_at else None
+        return View(pose, lens, size_wh, None if since is None else since.total_seconds(), given.height_m)
 
     def _lens(self, pose: Pose, lens: Lens | None) -> Lens | None:
         if not self.placement.fov_deg or pose.altered not in (None, "tilted"):

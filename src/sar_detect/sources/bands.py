@@ -36,8 +36,8 @@ class Pixels(NamedTuple):
         ground = np.pad(~self.blank, 1)
         room = cv2.distanceTransform(ground.view(np.uint8), cv2.DIST_C, 3)
         (row, column), reach = np.unravel_index(room.argmax(), room.shape), int(room.max())
-        left, right = _run_round(ground[row - reach + 1 : row + reach].all(0), int(column))
-        top, bottom = _run_round(ground[:, left:right].all(1), int(row))
+        left, right = _run_round(np.all(ground[row - reach + 1 : row + reach], axis=0), int(column))
+        top, bottom = _run_round(np.all(ground[:, left:right], axis=1), int(row))
         cell_px = np.divide(self.rgb.shape[:2], self.blank.shape)
         (y1, x1), (y2, x2) = ((np.array([[top, left], [bottom, right]]) - 1) * cell_px).round().astype(int)
         return np.ascontiguousarray(self.rgb[y1:y2, x1:x2])
@@ -89,7 +89,7 @@ class Bands:
         blank = cv2.dilate(cv2.erode(_cells(is_void), _LEAST_PATCH), _LEAST_PATCH)
         if mask is not None:
             is_void |= mask == 0
-            blank |= _cells(mask == 0)
+            blank = np.maximum(blank, _cells(mask == 0))
         if blank.all() or is_void.all():
             return None
         if self._palette is not None:
@@ -98,7 +98,9 @@ class Bands:
             planes = planes if planes.dtype == np.uint8 else _exposed(planes, is_void)
             rgb = cv2.merge(list(planes) * (3 // len(planes)))
         if blank.any():
-            near = cv2.resize(cv2.dilate(blank, None), is_void.shape[::-1], interpolation=cv2.INTER_NEAREST)
+            near = cv2.resize(
+                cv2.dilate(blank, np.ones((3, 3))), is_void.shape[::-1], interpolation=cv2.INTER_NEAREST
+            )
             row = np.full((1, *rgb.shape[1:]), fill, np.uint8)
             cv2.copyTo(row.repeat(len(rgb), 0), near & is_void, rgb)
         return Pixels(rgb, blank > 0)

@@ -131,7 +131,8 @@ class Mosaic:
         """The reverse of `lonlat`."""
         if self._to_lonlat is None:
             return None
-        on_map = np.array(self._to_lonlat.transform(*lonlat.T.tolist(), direction="INVERSE"))
+        lon, lat = lonlat.T.tolist()
+        on_map = np.array(self._to_lonlat.transform(lon, lat, direction="INVERSE"))
         if not np.isfinite(on_map).all():
             return None
         return (np.linalg.pinv(self._to_map[:, :2]) @ (on_map - self._to_map[:, 2:])).T
@@ -224,7 +225,8 @@ def _transformer(file: Any, middle: np.ndarray) -> tuple[pyproj.Transformer | No
     try:
         crs = pyproj.CRS(file.crs.to_wkt(version="WKT2_2019") if file.crs else "")
         transformer = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True)
-        transformer.transform(*middle.tolist(), errcheck=True)
+        x, y = middle.tolist()
+        transformer.transform(x, y, errcheck=True)
         accuracy_m = transformer.accuracy
         if accuracy_m < 0:  # it picks among several by the place
             accuracy_m = transformer.get_last_used_operation().accuracy

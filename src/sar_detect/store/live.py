@@ -1,6 +1,7 @@
-"""What a live search tells the review page as it goes: its state, and its newest picture. Neither is a result."""
+"""What a live search tells the review page: its state, and its newest picture. Neither is a result.
 
-from __future__ import annotations
+msgspec reads these annotations at run time, so they keep to Python 3.8.
+"""
 
 import time
 from contextlib import suppress
