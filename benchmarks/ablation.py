@@ -29,6 +29,14 @@ BASELINE = {
     "paste": {"share": 0},  # which keeps the changes of camera, so that ISCP differs by its pastes alone
 }
 ISCP = {"paste": {"share": 0.9, "count": 3, "capacity": 500}}
+FEW_LABELS = {
+    "baseline": {},
+    "ISCP": ISCP,
+    "SSOD-own-mined": {"ssod": {"teachers": ["baseline"], "ratio": 1, "mine_false_alarms": True}},
+    "SSOD-own": {"ssod": {"teachers": ["baseline"], "ratio": 1}},
+    # This teacher has seen the withheld labels, so the row is the most that SSOD can give.
+    "SSOD-bundled": {"ssod": {"teachers": ["bundled:thermal"], "ratio": 1}},
+}
 # Each table's share of the labels, and its rows' changes to the baseline. The weights make the losses about
 # equal for a box of IoU 0.5.
 TABLES = {
@@ -40,17 +48,8 @@ TABLES = {
             "MMD-and-CIoU": {"assign": "mmd", "box_loss": {"mmd": 4.5, "ciou": 1.25}},
         },
     ),
-    "labels": (
-        0.04,
-        {
-            "baseline": {},
-            "ISCP": ISCP,
-            "SSOD-own-mined": {"ssod": {"teachers": ["baseline"], "ratio": 1, "mine_false_alarms": True}},
-            "SSOD-own": {"ssod": {"teachers": ["baseline"], "ratio": 1}},
-            # This teacher has seen the withheld labels, so the row is the most that SSOD can give.
-            "SSOD-bundled": {"ssod": {"teachers": ["bundled:thermal"], "ratio": 1}},
-        },
-    ),
+    "labels": (0.04, FEW_LABELS),
+    "fewest-labels": (0.008, {name: FEW_LABELS[name] for name in ("baseline", "SSOD-own", "SSOD-bundled")}),
 }
 
 
