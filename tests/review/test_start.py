@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -18,8 +19,9 @@ from sar_detect.mission.plan import Plan, Step
 from sar_detect.review.start import browsing
 from sar_detect.review.start.app import create_start_app
 from sar_detect.review.start.library import Library
+from sar_detect.search import files
 from tests.folders import write
-from tests.models import picture_with
+from tests.models import blob_model, picture_with
 from tests.review.driving import command, until
 
 RING = [[-92, 46.8], [-91.99, 46.8], [-91.99, 46.81], [-92, 46.8]]
@@ -146,12 +148,35 @@ def test_a_step_that_fails_or_is_stopped_never_looks_finished(client, tmp_path):
     assert (state["steps"], state["cards"]) == ([], [])
 
 
+def test_a_search_from_the_command_line_is_resumed_with_its_options(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("card").mkdir()
+    for number in range(2):
+        Image.fromarray(picture_with([(60 + number, 200, 90, 240)])).save(f"card/{number}.jpg")
+    options = "--preset fast --person-px 8-60 --views 1,h --min-score 0 --heading 0 --fov 70 --trust-tags"
+    blob_model(Path("mine.onnx"))
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "search_photos", Mock(side_effect=KeyboardInterrupt))
+        assert (
+            sar_detect(["run", "card", "--engine", "mine.onnx", "--colour", "red", *options.split()]) == 130
+        )
+    monkeypatch.chdir("card")
+    begun = client.post("/api/searches", json={"path": str(tmp_path / "results")})
+    search = f"/api/searches/{begun.json['id']}"
+    client.post(f"{search}/resume", json={})
+    state = until(lambda: not (now := client.get(search).json)["is_running"] and now)
+    assert (state["problem"], state["is_unfinished"], state["pictures"]) == (None, False, 2)
+    first, resumed = (each for id_, each in Mission(state["folder"]).runs.settings.items() if id_)
+    assert resumed == first and first["geo"] == {"heading_deg": 0, "fov_deg": 70, "trust_tags": True}
+
+
 def test_a_card_that_is_waiting_its_turn_is_named_in_the_page_and_in_every_map(app, mission, capsys):
     client = app.test_client()
     cursor = client.get("/api/mission").json["cursor"]
     Plan(steps=[Step("Searching E:", ["E:"])]).save(mission.folder)
     assert client.get(f"/api/wait?since={cursor}").json["has_news"]
     assert client.get(f"/api/mission?since={cursor}").json["warnings"] == ["STILL TO DO: Searching E:."]
+    assert Mission(mission.folder).warnings == ["STILL TO DO: Searching E:."]
     for name in "html", "kml", "gpx", "gaps":
         assert "STILL TO DO: Searching E:." in client.get(f"/export/{name}").text
     assert sar_detect(["report", str(mission.folder), "--format", "csv"]) == 0

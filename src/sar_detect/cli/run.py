@@ -50,8 +50,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from sar_detect.store.identity import printable
+
     colours = parse_colours(args.colour)
-    status = search(args.inputs, args, locator_from(args), args.again, args.reset_positions, colours)
+    # What the detector's own settings do not tell, so that the app can go on with this run.
+    engines = [printable(Path(each).absolute()) for each in args.engine]
+    noted = {"engines": engines, "again": args.again, "reset_positions": args.reset_positions}
+    status = search(
+        args.inputs, args, locator_from(args), args.again, args.reset_positions, colours, given=noted
+    )
     print(f"\nCheck the finds with: {program()} review {quoted(args.out)}")
     return status
 

@@ -15,6 +15,7 @@ from sar_detect.errors import UsageError
 from sar_detect.mission.catalogue import Catalogue
 from sar_detect.mission.finds import Find, FindKey, Observation, Seen, next_number
 from sar_detect.mission.locating import locate_mark
+from sar_detect.mission.plan import steps_to_do
 from sar_detect.mission.reviewer import Reviewer
 from sar_detect.mission.runs import Runs
 from sar_detect.mission.thinning import Sharing, thin_frame
@@ -85,6 +86,11 @@ class Mission:
     @property
     def warnings(self) -> list[str]:
         """Why the finds may not be all."""
+        return self.record_warnings + steps_to_do(self.folder, (name for name, _ in self.runs.unfinished()))
+
+    @property
+    def record_warnings(self) -> list[str]:
+        """Without the app's steps, for a run that may be one of them."""
         warnings = [
             f"NOT FINISHED: the search of {name} is still running, or was stopped"
             + (f", with {left:,} file{'s' * (left > 1)} still to search." if left else ".")

@@ -1,13 +1,12 @@
 """What `sar-detect app` was told to do in a folder. msgspec reads these annotations at run time."""
 
 from pathlib import Path
-from typing import List, Optional
+from typing import Iterable, List, Optional
 
 import msgspec
 from msgspec import Struct, field
 
 from sar_detect.files import write_atomically
-from sar_detect.mission.mission import Mission
 
 PLAN_FILE = "app.json"
 
@@ -49,8 +48,8 @@ def plan_version(folder: Path) -> object:
     return status.st_mtime_ns, status.st_size
 
 
-def all_warnings(mission: Mission) -> List[str]:
-    """The mission's own, and the steps of which its records know nothing yet, such as a second card."""
-    begun = [[name] for name, _ in mission.runs.unfinished()]
-    titles = [step.title for step in read_plan(mission.folder).steps if step.inputs not in begun]
-    return mission.warnings + [f"STILL TO DO: {'; '.join(titles)}."] * bool(titles)
+def steps_to_do(folder: Path, begun: Iterable[str]) -> List[str]:
+    """A warning of the steps that the records know nothing of yet, such as a second card."""
+    known = [[name] for name in begun]
+    titles = [step.title for step in read_plan(folder).steps if step.inputs not in known]
+    return [f"STILL TO DO: {'; '.join(titles)}."] * bool(titles)

@@ -21,7 +21,7 @@ class Runs:
         self._settled: set[str] = set()
         self._open: Run | None = None  # the latest search of files, until it ends
         self._stopped: list[Run] = []  # of release 0.1.0
-        self._adding: dict[str, None] = {}  # colours whose addition to the folder has not ended
+        self.adding: dict[str, None] = {}  # colours whose addition to the folder has not ended
 
     @property
     def min_score(self) -> float:
@@ -30,9 +30,14 @@ class Runs:
     def unfinished(self) -> list[tuple[str, int]]:
         """The inputs of each, and how many files are left, if that is known."""
         left = Counter(run.inputs for run, _ in self.waiting.values())
-        names = [*left, *(run.inputs for run in (*self._stopped, self._open) if run)]
-        names += [f"the folder for {colour}" for colour in self._adding]
+        names = [run.inputs for run in self.to_finish] + [f"the folder for {each}" for each in self.adding]
         return [(name, left[name]) for name in dict.fromkeys(names)]
+
+    @property
+    def to_finish(self) -> list[Run]:
+        """The searches of files that have not ended, or still owe some."""
+        runs = (*(run for run, _ in self.waiting.values()), *self._stopped, self._open)
+        return list({id(run): run for run in runs if run}.values())
 
     def take(self, run: Run) -> None:
         sizes = {(name, size) for name, sizes in run.sizes.items() for size in sizes}
@@ -40,9 +45,9 @@ class Runs:
             self.settings[run.id] = run.settings
         for colour in self.settings.get(run.id, {}).get("colours", ()):
             if run.finished:
-                self._adding.pop(colour, None)
+                self.adding.pop(colour, None)
             elif run.id.startswith(ADDING_COLOURS):
-                self._adding[colour] = None
+                self.adding[colour] = None
         if sizes:
             self.files.setdefault("", []).extend(Input(name, size, "", "") for name, size in sizes)
         sizes = sizes or {(PurePath(file.path).name, file.size) for file in run.files}

@@ -52,7 +52,7 @@ def summarise(mission: Mission, notes: Sequence[str] = ()) -> str:
         *_faults(mission, "failed", "NOT searched:"),
         *_finds(mission),
     ]
-    for warning in mission.warnings:
+    for warning in mission.record_warnings:
         lines += ["", f"{warning} Running a card again searches whatever the results lack of it."]
     # A file's name must not be able to send codes to the terminal.
     return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)

@@ -19,7 +19,6 @@ from sar_detect.geo.ground import IF_LEVEL
 from sar_detect.mission.coverage import Coverage
 from sar_detect.mission.finds import Find
 from sar_detect.mission.mission import Mission
-from sar_detect.mission.plan import all_warnings
 from sar_detect.store.records import FrameRecord, GapRecord, PictureRecord, Record, Sighting, WindowRecord
 
 if TYPE_CHECKING:
@@ -192,7 +191,7 @@ class Report:
 
     @cached_property
     def warnings(self) -> list[str]:
-        return all_warnings(self.mission)
+        return self.mission.warnings
 
     @property
     def shortfalls(self) -> list[Record]:

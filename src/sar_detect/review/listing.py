@@ -9,7 +9,7 @@ from typing import Any
 
 from sar_detect.mission.finds import Find, FindKey
 from sar_detect.mission.mission import Mission
-from sar_detect.mission.plan import all_warnings, plan_version
+from sar_detect.mission.plan import plan_version
 from sar_detect.review.learning import Learner
 from sar_detect.store.pictures import can_be_shown
 from sar_detect.store.records import FrameRecord, GapRecord, PictureRecord, Record, WindowRecord
@@ -112,7 +112,7 @@ class Listing:
         return len(self.mission.verdicts.ids), plan_version(self.mission.folder)
 
     def _new_heading(self) -> dict[str, Any]:
-        return {"warnings": all_warnings(self.mission), "host": self.mission.verdicts.host}
+        return {"warnings": self.mission.warnings, "host": self.mission.verdicts.host}
 
     def _photo_for_page(self, record: Record) -> dict[str, Any]:
         picture = record if isinstance(record, PictureRecord) else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from pathlib import Path
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Any, Mapping, Sequence
 
 from flask import Flask
 
@@ -15,6 +15,7 @@ from sar_detect.mission.plan import Step, read_plan
 from sar_detect.review.app import create_app
 from sar_detect.review.opened import Opened
 from sar_detect.review.start.progress import files_without_camera, progress_of
+from sar_detect.review.start.resuming import colour_options, steps_to_finish
 from sar_detect.review.start.worker import Command, Worker
 from sar_detect.store.identity import printable, stored_path
 
@@ -103,7 +104,7 @@ class ManagedSearch:
         colours = parse_colours(text)
         with self._turn:
             self._plan.colours = list(dict.fromkeys([*self._plan.colours, *colours]))
-            self._add(Step(f"Looking for {', '.join(colours)}", options=_colour_options(colours)))
+            self._add(Step(f"Looking for {', '.join(colours)}", options=colour_options(colours)))
 
     def add_camera(self, given: Mapping[Any, float | None]) -> None:
         """Any of `height`, `pitch`, `heading` and `fov`. Pictures that are placed without them stay so."""
@@ -119,15 +120,9 @@ class ManagedSearch:
             self._add(Step("Placing the pictures that have no position", paths, options))
 
     def resume(self) -> None:
-        """A search that the command line began goes on with the files that it had noted."""
+        """A search that the command line began goes on with its own files and options."""
         with self._turn, self._opened.listing.lock:
-            runs = self._opened.listing.mission.runs
-            unfinished = {run.id for run, _ in runs.waiting.values()} or list(runs.files)[-1:]
-            if not self._plan.steps and runs.unfinished():
-                paths = [file.path for id_ in unfinished for file in runs.files[id_]]
-                colours = {name: None for each in runs.settings.values() for name in each.get("colours", ())}
-                step = Step("Searching the files that are left", paths, _colour_options(colours))
-                self._plan.steps.append(step)
+            self._plan.steps = self._plan.steps or list(steps_to_finish(self._opened.listing.mission.runs))
             self._start()
 
     def skip(self) -> None:
@@ -191,7 +186,7 @@ class ManagedSearch:
         # A take-off is not handed on: the next card may be from another.
         # An elevation model whose stick has gone must not hold up a card.
         has_dem = bool(plan.dem and os.path.exists(stored_path(plan.dem)))  # noqa: PTH110  (it never raises)
-        usual = [f"--dem={plan.dem}"] * has_dem + _colour_options(plan.colours) if step.inputs else []
+        usual = [f"--dem={plan.dem}"] * has_dem + colour_options(plan.colours) if step.inputs else []
         inputs = [str(stored_path(path)) for path in step.inputs]
         arguments = ["run", *inputs, f"--out={self.folder}", *usual, *step.options]
         try:
@@ -216,7 +211,3 @@ class ManagedSearch:
                 self._start()
             except (SarError, OSError) as error:  # such as a full disk
                 self._problem = printable(str(error))
-
-
-def _colour_options(colours: Iterable[str]) -> list[str]:
-    return [f"--colour={colour}" for colour in colours]
