@@ -64,9 +64,9 @@ def test_a_yolov5_file_keeps_its_boxes_and_person_classes(p6, names, options, tm
         np.testing.assert_allclose(got, wanted, atol=2e-3)
 
 
-def test_classes_can_be_chosen_by_name(checkpoint):
-    assert load_yolov5(checkpoint, ["dog", "people"])[2] == ["dog", "people"]
-    with pytest.raises(UsageError, match=r"best\.pt: none of its classes \(car, .*'cat'"):
+def test_classes_can_be_chosen_by_name_or_number(checkpoint):
+    assert load_yolov5(checkpoint, ["DOG", "0", "car"])[2] == ["car", "dog"]
+    with pytest.raises(UsageError, match=r"best\.pt: there is no class 'cat'.*: 0 car, "):
         load_yolov5(checkpoint, ["cat"])
 
 

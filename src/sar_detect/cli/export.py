@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from sar_detect.cli.detector_options import add_class_argument
 from sar_detect.cli.model_output import output_path
+from sar_detect.cli.shell import quoted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,14 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="FILE.onnx", help="default: the checkpoint's name, in the current folder"
     )
-    parser.add_argument(
-        "--class",
-        dest="classes",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="a class of a YOLOv5 file that counts as a person; may be repeated (default: found by name)",
-    )
+    add_class_argument(parser.add_argument)
     parser.add_argument(
         "--sensor", choices=("colour", "thermal"), help="what a YOLOv5 file was trained on (default: colour)"
     )
@@ -39,5 +34,5 @@ def main(args: argparse.Namespace) -> int:
     print(
         f"It agrees with PyTorch at every batch position, to within {export.largest_error:.1g} in any logit."
     )
-    print(f"Search with it: sar-detect run PHOTOS --engine {out}")
+    print(f"Search with it: sar-detect run PHOTOS --engine {quoted(out)}")
     return 0

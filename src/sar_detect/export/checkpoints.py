@@ -25,7 +25,7 @@ def export_checkpoint(
 ) -> Export:
     """Write our `.safetensors` checkpoint, or a YOLOv5 `.pt` file, as an ONNX model with fp32 weights.
 
-    `classes` names the classes of a YOLOv5 file that count as people, where their names do not show it.
+    `classes` are the names or numbers of the people among a YOLOv5 file's, where their names do not show it.
     `sensor` is what such a file was trained on, if that was not colour.
     """
     if not checkpoint.is_file():

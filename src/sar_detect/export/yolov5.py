@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from sar_detect.errors import UsageError
-from sar_detect.models.classes import person_classes
+from sar_detect.models.classes import class_advice, class_indices, person_classes
 from sar_detect.models.spec import ModelSpec
 from sar_detect.networks.yolo import CrossStage, PyramidPooling, Residual
 
@@ -103,12 +103,15 @@ def _unpickle(path: Path) -> Any:
 
 
 def _chosen_classes(names: list[str], classes: Sequence[str]) -> list[int]:
-    unknown = [name for name in classes if name not in names]
-    kept = [names.index(name) for name in classes if name in names] if classes else person_classes(names)
-    if unknown or not kept:
-        missing = repr(unknown[0]) if unknown else "a person"
-        raise UsageError(f"none of its classes ({', '.join(names)}) is {missing}: choose with --class")
-    return list(kept)
+    for choice in classes:
+        if not class_indices(names, choice):
+            raise UsageError(f"there is no class {choice!r}. {class_advice(names)}")
+    kept = sorted({index for each in classes for index in class_indices(names, each)}) or person_classes(
+        names
+    )
+    if not kept:
+        raise UsageError(f"none of its classes is known to be a person. {class_advice(names)}")
+    return kept
 
 
 def _head(pickled: Any, anchors: int, classes: Sequence[int]) -> nn.Conv2d:

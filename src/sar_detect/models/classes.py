@@ -27,3 +27,10 @@ def class_indices(names: Sequence[str] | None, choice: str) -> list[int]:
     named = [index for index, name in enumerate(names or ()) if name.strip().casefold() == wanted]
     is_number = wanted.isdecimal() and len(wanted) < 10 and (names is None or int(wanted) < len(names))
     return named or ([int(wanted)] if is_number else [])
+
+
+def class_advice(names: Sequence[str] | None) -> str:
+    if names is None:
+        return "It does not name them, so choose the people by number, as in --class 0"
+    listed = ", ".join(f"{index} {name}" for index, name in enumerate(names[:100]))
+    return f"Choose the people with --class, by name or number: {listed}"

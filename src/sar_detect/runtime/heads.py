@@ -10,7 +10,7 @@ import numpy as np
 
 from sar_detect.boxes import from_centres
 from sar_detect.errors import UsageError
-from sar_detect.models.classes import CHOICE_KEY, class_indices, person_classes
+from sar_detect.models.classes import CHOICE_KEY, class_advice, class_indices, person_classes
 from sar_detect.models.spec import ModelSpec
 
 _HALF_NANS = 1023  # of each sign
@@ -85,10 +85,7 @@ class ForeignHead:
 
     @property
     def class_advice(self) -> str:
-        if self.names is None:
-            return "It does not name them, so choose the people by number, as in --class 0"
-        listed = ", ".join(f"{index} {name}" for index, name in enumerate(self.names[:100]))
-        return f"Choose the people with --class, by name or number: {listed}"
+        return class_advice(self.names)
 
     def decode(self, outputs: Sequence[np.ndarray], input_wh: tuple[int, int], floor: float) -> Decoded:
         table = next((output for output in outputs if output.ndim == 3), None)

@@ -62,8 +62,11 @@ function renderHeader() {
   Object.assign($("#back"), { hidden: !is_in_app, href: `../../#${id}` });
   for (const button of $("#views").children)
     button.setAttribute("aria-pressed", button.dataset.view === state.view);
-  $("#searched").textContent =
-    `${searched.toLocaleString("en")} of ${count(pictures, "picture")} searched${more ? "; still loading…" : ""}`;
+  // With files still to come, "9 of 9" would read as all of them.
+  const tally = warnings.length
+    ? `${count(searched, "picture")} searched so far`
+    : `${searched.toLocaleString("en")} of ${count(pictures, "picture")} searched`;
+  $("#searched").textContent = tally + (more ? "; still loading…" : "");
   const faulty = photosIn("faulty").length;
   show("#unsearched", faulty && `${faulty} not fully searched`);
   show("#unfinished", warnings.join(" "));
