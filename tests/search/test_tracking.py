@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sar_detect.detections import Detections
-from sar_detect.search.looks import LOOK_SIZE, measure_looks
+from sar_detect.search.looks import ALIKE, LOOK_SIZE, measure_looks
 from sar_detect.search.tracking import Tracker
 
 HD = (1920, 1080)
@@ -123,7 +123,11 @@ def test_tracks_do_not_pile_up():
     assert len(tracker.tracks) < 40
 
 
-RED, BLUE = (measure_looks(np.full((9, 9, 3), rgb, np.uint8), np.array([[0, 0, 9, 9]]))[0] for rgb in COLOURS)
+def look_of(rgb):
+    return measure_looks(np.full((9, 9, 3), rgb, np.uint8), np.array([[0, 0, 9, 9]]))[0]
+
+
+RED, BLUE = map(look_of, COLOURS)
 
 
 def follow(frames, fps=10, seed=0):
@@ -191,3 +195,20 @@ def test_walkers_who_cross_and_cast_shadows_keep_their_tracks(seed):
         frames.append(people)
     numbers = follow(frames, seed=seed)
     assert len(numbers["red"]) == len(numbers["blue"]) == 1 and numbers["red"] != numbers["blue"]
+
+
+def test_a_walker_who_stops_behind_a_bush_keeps_their_track():
+    walk = [{"a": (300 + 6 * n, 500, 0.9, RED)} for n in range(30)]
+    assert follow(walk + [{}] * 25 + walk[-1:] * 5) == {"a": {1}}
+
+
+def test_someone_at_rest_who_is_hidden_for_a_moment_is_not_the_one_who_turns_up_some_steps_away():
+    numbers = follow([{"a": (500, 500, 0.9, RED)}] * 20 + [{}] * 8 + [{"b": (575, 500, 0.9, RED)}] * 5)
+    assert numbers == {"a": {1}, "b": {2}}
+
+
+def test_clothes_are_told_apart_in_deep_shade():
+    red, black = (look_of(rgb) for rgb in ((33, 20, 22), (22, 22, 24)))
+    assert np.linalg.norm(red - black) < ALIKE
+    numbers = follow([{"a": (500, 500, 0.9, red)}] * 20 + [{}] * 50 + [{"b": (500, 500, 0.9, black)}] * 5)
+    assert numbers == {"a": {1}, "b": {2}}

@@ -14,6 +14,7 @@ _BANDS, _SAMPLES = 5, 4
 LOOK_SIZE = 3 * _BANDS
 # Distances between looks: the RMS over the bands, in CIELAB with lightness at half weight.
 ALIKE, UNLIKE = 8.0, 13.0
+_DIM_LIGHTNESS = (10, 22)
 
 
 def measure_looks(rgb: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
@@ -28,3 +29,9 @@ def measure_looks(rgb: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
     samples = rgb[y.astype(int)[:, :, None], x.astype(int)[:, None]].reshape(len(xyxy), -1, 3)
     lab = cv2.cvtColor(samples, cv2.COLOR_RGB2LAB) * np.array([50 / 255, 1, 1], np.float32)
     return lab.reshape(len(xyxy), _BANDS, -1, 3).mean(2).reshape(len(xyxy), -1) / math.sqrt(_BANDS)
+
+
+def look_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Shade and dusk bring all colours together, so there a small difference counts for more."""
+    lightness = np.maximum(a[..., ::3].sum(-1), b[..., ::3].sum(-1)) * 2 / math.sqrt(_BANDS)
+    return np.linalg.norm(a - b, axis=-1) * _DIM_LIGHTNESS[1] / lightness.clip(*_DIM_LIGHTNESS)

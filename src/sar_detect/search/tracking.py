@@ -20,7 +20,7 @@ from sar_detect.boxes import centres, sizes_px
 from sar_detect.detections import Detections
 from sar_detect.mission.association import best_pairs
 from sar_detect.mission.finds import BRIEFEST_WEIGHT, CONVINCING_S
-from sar_detect.search.looks import ALIKE, LOOK_SIZE, UNLIKE
+from sar_detect.search.looks import ALIKE, LOOK_SIZE, UNLIKE, look_distances
 from sar_detect.sources.motion import move_points
 
 _FEWEST_FRAMES = 2
@@ -37,7 +37,8 @@ _SWERVE = 0.5  # of the way that a hidden walker is thought to have gone
 _PARALLAX = 0.08  # of the ground's shift: trees and slopes do not move as the plane does
 _BLIND_REACH = 0.15  # of the frame's diagonal, where the motion is unknown
 _MOST_SIZE_RATIO = 2.5
-_RECENT_S = 0.5  # over which a track's pace, look and usual score are averaged
+_RECENT_S = 0.5  # over which a track's pace and usual score are averaged
+_LOOKS_S = np.array([[_RECENT_S], [2.5]])  # and its look: the latest is often half of someone, half of a bush
 _CLEAR_SHARE = 0.5  # of its usual score; a fainter box may be a limb or a shadow
 _RIVAL_SHARE, _NEARER_SIZES = 0.8, 0.3  # a track has a claim to a box that is about as good as its usual one
 
@@ -49,7 +50,7 @@ class Track:
     size_px: float
     last_seen_s: float  # clearly
     first_seen_s: float
-    look: np.ndarray  # NaN if unknown
+    looks: np.ndarray  # a row for each of `_LOOKS_S`; NaN if unknown
     usual_score: float
     pace_xy: np.ndarray = field(default_factory=lambda: np.zeros(2))  # over the ground, in pixels a second
     evidence: float = 0.0  # the best weighted mean score over a run of frames, a miss counting as zero
@@ -69,7 +70,8 @@ class Track:
             return
         share = 1 - math.exp(-unseen_s / _RECENT_S)
         self.pace_xy = self.pace_xy + share * (xy - self.xy) / unseen_s
-        self.look = np.where(np.isnan(self.look + look), look, self.look + share * (look - self.look))
+        looks = self.looks + (1 - np.exp(-unseen_s / _LOOKS_S)) * (look - self.looks)
+        self.looks = np.where(np.isnan(looks), look, looks)
         self.usual_score += share * (score - self.usual_score)
         self.xy, self.size_px, self.last_seen_s, self.drift_px = xy, size_px, time_s, 0.0
 
@@ -123,7 +125,8 @@ class Tracker:
                 track.weigh(fewest_frames=1)
         for at, (size_px, score) in enumerate(zip(sizes.tolist(), detections.scores.tolist())):
             if at not in matches:
-                matches[at] = Track(self.next_number, xy[at], size_px, time_s, time_s, looks[at], score)
+                own = looks[[at] * len(_LOOKS_S)]
+                matches[at] = Track(self.next_number, xy[at], size_px, time_s, time_s, own, score)
                 matches[at].is_clue = bool(is_clue[at])
                 self.next_number += 1
                 self.tracks.append(matches[at])
@@ -159,7 +162,10 @@ class Tracker:
         is_near = np.all(np.abs(after_xy / size_wh - 0.5) < 0.5 + _MOST_FRAMES_AWAY, axis=1)
         for track, xy, pace_xy, shift_px, stays in zip(tracks, after_xy, paces_xy, shifts_px, is_near):
             track.xy, track.pace_xy = xy, pace_xy
-            track.drift_px += _WALK_SIZES_A_SECOND * track.size_px * seconds + _PARALLAX * shift_px
+            # Someone who was at rest when they were hidden is not the one who turns up some steps away.
+            is_resting = track.last_seen_s < self.time_s and not pace_xy.any()
+            sizes_a_second = _STILL_SIZES_A_SECOND if is_resting else _WALK_SIZES_A_SECOND
+            track.drift_px += sizes_a_second * track.size_px * seconds + _PARALLAX * shift_px
             track.drift_px = min(track.drift_px, _MOST_REACH_SIZES * track.size_px)
             if motion is None:
                 track.drift_px = _BLIND_REACH * float(np.hypot(*size_wh))
@@ -197,11 +203,12 @@ class Tracker:
             np.maximum(sizes[:, None], each("size_px")),
             np.minimum(sizes[:, None], each("size_px")),
         )
-        distances = np.linalg.norm(xy[:, None] - each("xy"), axis=2)
-        unlikeness = np.linalg.norm(looks[:, None] - each("look"), axis=2)  # NaN compares as False
+        ways_xy = each("pace_xy") * (self.time_s - seen_s)[:, None]
+        distances = _off_the_way(xy[:, None] - each("xy"), ways_xy * (hidden_s > _RECENT_S)[:, None])
+        unlikeness = look_distances(looks[:, None, None], each("looks")).min(2)  # NaN compares as False
         is_clear = scores >= _CLEAR_SHARE * usual
         is_lost = hidden_s > np.where(np.isnan(unlikeness), _RECENT_S, _PATIENCE_S)
-        swerves = _SWERVE * np.hypot(*each("pace_xy").T) * (self.time_s - seen_s)
+        swerves = _SWERVE * np.hypot(*ways_xy.T)
         reaches = _REACH_SIZES * larger + is_clear * np.where(is_lost, swerves, each("drift_px"))
         allowed = (distances <= reaches) & (larger <= _MOST_SIZE_RATIO * smaller)
         allowed &= (is_clue[:, None] == each("is_clue")) & ~(is_person & (unlikeness > UNLIKE))
@@ -219,3 +226,9 @@ class Tracker:
             box: self.tracks[at]
             for box, at in best_pairs(allowed * scores * standing * np.exp(-costs)).items()
         }
+
+
+def _off_the_way(offsets_xy: np.ndarray, ways_xy: np.ndarray) -> np.ndarray:
+    """The distance from the nearest point of each way, given offsets from its end: a walker may stop."""
+    shares = -(offsets_xy * ways_xy).sum(2) / np.maximum((ways_xy**2).sum(1), 1e-9)
+    return np.linalg.norm(offsets_xy + shares.clip(0, 1)[..., None] * ways_xy, axis=2)
