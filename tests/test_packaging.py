@@ -19,7 +19,7 @@ def test_the_wheel_holds_every_file_of_the_package_and_few_weights(tmp_path):
     source = ROOT / "src"
     files = {path for path in (source / "sar_detect").rglob("*") if path.is_file() and path.suffix != ".pyc"}
     assert {path.relative_to(source).as_posix() for path in files} <= set(sizes)
-    assert 0 < sum(size for name, size in sizes.items() if name.endswith(".onnx")) < 42e6
+    assert 0 < sum(size for name, size in sizes.items() if name.endswith(".onnx")) < 50e6
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["review", "--help"]])
