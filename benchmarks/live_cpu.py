@@ -22,6 +22,7 @@ import numpy as np
 from sar_detect import Detector
 from sar_detect.mission.locating import Locator
 from sar_detect.runtime.backends.base import Backend
+from sar_detect.runtime.recalling import Recall
 from sar_detect.search.captures import frame_capture
 from sar_detect.search.pipeline import Pipeline
 from sar_detect.sources.frames import Frame
@@ -57,13 +58,13 @@ def fly(detector: Detector, pictures: list[av.VideoFrame], step_s: float) -> dic
         totals[stage] += (time.thread_time() - start) * 1000 / len(pictures)
         return result
 
-    before = None
+    before, recall = None, Recall()
     for number, picture in enumerate(pictures):
         frame = Frame(picture, 0, False, number, number * step_s)
         capture = frame_capture(session, frame)
         rgb, thumbnail = timed("convert", lambda frame: (frame.rgb, frame.thumbnail), frame)
         timed("recognise", pipeline.prepare, capture, rgb)
-        search = timed("search", detector.search, rgb, None, capture.sensor)
+        search = timed("search", detector.search, rgb, None, capture.sensor, recall)
         if before is not None:
             capture.motion = timed("motion", ground_motion, before, thumbnail, frame.size_wh)
         timed("track", pipeline.finish, capture, search)

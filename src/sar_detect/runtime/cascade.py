@@ -40,6 +40,7 @@ class _Progress:
     spots: np.ndarray | None = None  # boxes that take the place of the scout's
     recall: Recall | None = None
     recalling: Recalling | None = None
+    has_glanced: bool = False
     tasks: dict[Predictor, list[Task]] = field(default_factory=dict)
     votes: dict[Predictor, Detections] = field(default_factory=dict)
 
@@ -73,7 +74,9 @@ class Cascade:
         self, pictures: Sequence[tuple[np.ndarray, SizeRange]], recall: Recall | None = None
     ) -> list[Search]:
         """Search each RGB array for its sizes of person. The pictures share batches, and the time taken."""
-        steps = (self._survey, self._screen, self._confirm) if self._experts else (self._survey,)
+        steps = (
+            (self._survey, self._screen, self._glance, self._confirm) if self._experts else (self._survey,)
+        )
         return self._run([self._start(*picture, recall=recall) for picture in pictures], steps)
 
     @property
@@ -126,23 +129,37 @@ class Cascade:
         candidates = self._merge(
             [vote.with_min_score(preset.candidate_score) for vote in search.votes.values()]
         )
-        candidates = search.sifting.sift(candidates) if search.sifting else candidates
+        if sifting := search.sifting:
+            candidates = (
+                search.recall.sift(sifting, candidates) if search.recall else sifting.sift(candidates)
+            )
         xyxy = candidates.xyxy if search.spots is None else search.spots
         return {first: first.tasks_round(xyxy, search.rgb, search.person_px, preset.window)}
+
+    def _glance(self, search: _Progress) -> dict[Predictor, list[Task]]:
+        """In a busy video, glimpses are screened like any candidate, and so take turns with the rest."""
+        search.has_glanced = bool(search.recall and search.recall.is_busy)
+        if not (search.has_glanced and len(xyxy := self._glimpsed(search).xyxy)):
+            return {}
+        first = self._experts[0]
+        return {first: first.tasks_round(xyxy, search.rgb, search.person_px, self._preset.window)}
+
+    def _glimpsed(self, search: _Progress) -> Detections:
+        first, least = self._experts[0], self._preset.plausible_score
+        glimpsed = self._merge([task.glimpsed.with_min_score(least) for task in search.tasks[first]])
+        return unexplained(glimpsed, search.votes[first].with_min_score(least))
 
     def _confirm(self, search: _Progress) -> dict[Predictor, list[Task]]:
         """Someone whom the first expert only glimpsed, at a window's edge, gets a window of their own too."""
         (first, *others), preset = self._experts, self._preset
         plausible = search.votes[first].with_min_score(preset.plausible_score)
-        glimpsed = self._merge(
-            [task.glimpsed.with_min_score(preset.plausible_score) for task in search.tasks[first]]
-        )
-        glimpsed = unexplained(glimpsed, plausible)
+        glimpsed = Detections.empty() if search.has_glanced else self._glimpsed(search)
         if search.sifting and len(plausible) > _FEW_PLAUSIBLE:
             plausible, glimpsed = search.sifting.sift(plausible, for_good=True), search.sifting.sift(glimpsed)
         xyxy = glimpsed.xyxy
         if search.recall:
             search.recalling = Recalling(search.recall, search.rgb, plausible, search.judgement)
+            plausible = search.recalling.without_passing(plausible)
         if others and search.judgement:
             plausible = plausible[~search.judgement.ruled_out(plausible)]
         if others and search.judgement and preset.stops_when_sure:

@@ -21,7 +21,7 @@ class Sifting:
 
     def __init__(self, sieve: Model, rgb: np.ndarray, preset: Preset, batch: int | None) -> None:
         self._sieve, self._rgb, self._preset, self._batch = sieve, rgb, preset, batch
-        self._is_crowd = False
+        self.passes_all = False  # it has seen a crowd
         self._ground_xyxy = np.empty((0, 4), np.float32)
         self.input_pixels = 0
 
@@ -30,12 +30,12 @@ class Sifting:
 
         The rest are left out of the results too, if they are stopped `for_good`.
         """
-        if self._is_crowd or not len(found):
+        if self.passes_all or not len(found):
             return found
         logits, _ = score_boxes(self._sieve, self._rgb, found.xyxy, self._batch)
         self.input_pixels += len(found) * self._sieve.sizes.step**2
-        self._is_crowd = bool((sigmoid(logits) > _CROWD_SCORE).sum() >= _CROWD_PEOPLE)
-        is_kept = self._is_crowd | (logit(found.scores) + logits > self._preset.sifted_logit)
+        self.passes_all = bool((sigmoid(logits) > _CROWD_SCORE).sum() >= _CROWD_PEOPLE)
+        is_kept = self.passes_all | (logit(found.scores) + logits > self._preset.sifted_logit)
         if for_good:
             self._ground_xyxy = np.vstack([self._ground_xyxy, found.xyxy[~is_kept]])
         return found[is_kept]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Callable, Generic, TypeVar
 
 from sar_detect.errors import DeviceError
@@ -34,11 +34,16 @@ class NewestOnly(Generic[Item]):
 
     @property
     def has_room(self) -> bool:
-        return len(self._busy) < _AT_ONCE
+        """A quick frame that waits behind a slow one leaves its thread to the next."""
+        return len(self._running) < _AT_ONCE and len(self._busy) <= _AT_ONCE
 
     @property
     def is_working(self) -> bool:
-        return not all(future.done() for _, future in self._busy)
+        return bool(self._running)
+
+    @property
+    def _running(self) -> list[Future[Search]]:
+        return [future for _, future in self._busy if not future.done()]
 
     def add(self, item: Item, search: Callable[[], Search]) -> None:
         if not self._busy:
@@ -49,7 +54,8 @@ class NewestOnly(Generic[Item]):
         """The oldest search, if it has ended. Raises DeviceError if it never will."""
         if not self._busy:
             return None
-        is_done = wait([self._busy[0][1]], _POLL_S * may_wait).done
+        oldest = self._busy[0][1]
+        is_done = oldest in wait({oldest, *self._running}, _POLL_S * may_wait, FIRST_COMPLETED).done
         before_s, self._polled_s = self._polled_s, time.monotonic()
         self.waited_s += min(self._polled_s - before_s, 10 * _POLL_S)
         if is_done:

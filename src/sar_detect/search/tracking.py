@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Sequence
 
 import numpy as np
@@ -79,8 +80,9 @@ class Track:
         total = run_s = 0.0
         for count, (score, seconds) in enumerate(self.recent, 1):
             total, run_s = total + score, run_s + seconds
-            weight = briefest_weight + (1 - briefest_weight) * min(run_s / CONVINCING_S, 1)
-            self.evidence = max(self.evidence, weight * total / max(count, fewest_frames))
+            if total > self.evidence * count:  # or else no weight could make it the best
+                weight = briefest_weight + (1 - briefest_weight) * min(run_s / CONVINCING_S, 1)
+                self.evidence = max(self.evidence, weight * total / max(count, fewest_frames))
             if run_s >= CONVINCING_S and count >= _FEWEST_FRAMES:
                 del self.recent[count:]
                 break
@@ -189,6 +191,7 @@ class Tracker:
         if not (self.tracks and len(xy)):
             return {}
 
+        @lru_cache(maxsize=None)
         def each(name: str) -> np.ndarray:
             return np.array([getattr(track, name) for track in self.tracks])
 

@@ -54,7 +54,7 @@ def picture_name(record: Record, sighting: Sighting) -> str:
 def save_frame(folder: Path, record: PictureRecord, rgb: np.ndarray) -> None:
     """Keep a video frame whole, so that review can zoom out from its finds."""
     name = f"{FRAMES_FOLDER}/{record.key}.jpg"
-    _write(folder / name, encode_jpeg(rgb), durable=True)
+    _write(folder / name, encode_jpeg(rgb, "420"), durable=True)  # video has no more colour than that
     record.picture = name
 
 
@@ -80,9 +80,9 @@ def find_picture(rgb: np.ndarray, box: Box) -> bytes:
     return encode_jpeg(picture)
 
 
-def encode_jpeg(rgb: np.ndarray) -> bytes:
+def encode_jpeg(rgb: np.ndarray, subsampling: str = "444") -> bytes:
     # Full colour resolution: a jacket may be all that shows, and only a few pixels wide.
-    return simplejpeg.encode_jpeg(np.ascontiguousarray(rgb), quality=88, colorsubsampling="444")
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(rgb), quality=88, colorsubsampling=subsampling)
 
 
 def _write(path: Path, jpeg: bytes, durable: bool) -> None:
