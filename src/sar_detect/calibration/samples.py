@@ -23,6 +23,7 @@ from sar_detect.sources.palettes import undo_palette
 from sar_detect.sources.photos import PhotoError, read_photo
 
 WINDOW_PX = 192
+EXPERT_WINDOW_PX = 96  # about what a search shows it, and a quarter of the work
 WINDOWS_OF_EACH_KIND = 96
 LEAST_PHOTOS = 32  # so that one ground or one light does not set the ranges
 
@@ -107,7 +108,8 @@ def _window(rgb: np.ndarray, xyxy: np.ndarray, model: Model, search: Search) -> 
     if model.person_px is not None:
         best = best_px(model.person_px) / sizes_px(xyxy)
         scales.sort(key=lambda scale: abs(np.log(scale / best)))
-    windows = windows_round(xyxy[None], (rgb.shape[1], rgb.shape[0]), scales[0], model.sizes, WINDOW_PX)
+    side_px = EXPERT_WINDOW_PX if model.role == "expert" else WINDOW_PX
+    windows = windows_round(xyxy[None], (rgb.shape[1], rgb.shape[0]), scales[0], model.sizes, side_px)
     pixels = np.empty((*windows.input_wh[::-1], 3), np.uint8)
     cut(rgb, windows.rects[0], pixels)
     return pixels

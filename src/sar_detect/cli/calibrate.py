@@ -68,7 +68,8 @@ def main(args: argparse.Namespace) -> int:
     _print_accuracy(change)
     if change.is_broken:
         unwritten = "nothing was written" if is_folder else f"{out} was not written"
-        raise SarError(f"int8 loses too many people, so {unwritten}: use {args.model} as it is")
+        cure = f"give more photos with people, or use {args.model} as it is"
+        raise SarError(f"int8 loses too many people, so {unwritten}: {cure}")
     if is_folder:
         for model, result in results.items():
             save_calibration(result.calibration, model)

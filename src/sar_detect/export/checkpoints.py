@@ -28,6 +28,10 @@ def export_checkpoint(
     `classes` are the names or numbers of the people among a YOLOv5 file's, where their names do not show it.
     `sensor` is what such a file was trained on, if that was not colour.
     """
+    if checkpoint.is_dir():
+        raise UsageError(
+            f"{checkpoint} is a folder: name a checkpoint. --engine takes a trained folder as it is"
+        )
     if not checkpoint.is_file():
         raise UsageError(f"{checkpoint}: no such file")
     if checkpoint.suffix.lower() == ".safetensors":
