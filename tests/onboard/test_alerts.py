@@ -186,7 +186,7 @@ def test_statustext_fits_one_message_and_is_sent_again_when_the_ground_station_r
             station.heartbeat_encode(mavlink.MAV_TYPE_GCS, 8, 0, 0, 4).pack(station), first[2]
         )
         assert next_alert() == first
-    assert first[:2] == ("#123456 100% -46.12345,-179.12345 +-124m if level", mavlink.MAV_SEVERITY_ERROR)
+    assert first[:2] == ("#123456 99% -46.12345,-179.12345 +-124m if level", mavlink.MAV_SEVERITY_ERROR)
 
 
 @pytest.mark.parametrize(

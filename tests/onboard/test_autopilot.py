@@ -146,6 +146,15 @@ def test_the_field_of_view_is_asked_for_until_it_comes_and_a_second_camera_is_to
         assert [check.status for check in check_mavlink([link])] == ["problem"]
 
 
+@pytest.mark.parametrize(("rate_hz", "statuses"), [(1, ["warning"]), (5, [])])
+def test_a_port_that_is_too_busy_to_send_positions_is_told_before_the_flight(monkeypatch, rate_hz, statuses):
+    link = MavlinkLink("udpin:127.0.0.1:1", True)
+    for number in range(5 * rate_hz):
+        monkeypatch.setattr("time.monotonic", lambda time_s=number / rate_hz: time_s)
+        link._receive(position().pack(sender(7)))
+    assert [check.status for check in check_mavlink([link])] == statuses
+
+
 def test_every_likely_autopilot_and_its_cameras_are_asked_but_not_for_ever():
     link, sent = MavlinkLink("udpin:127.0.0.1:1", True), []
     link.send = sent.append

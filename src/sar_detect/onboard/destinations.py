@@ -36,7 +36,7 @@ def alert_text(alert: Alert, if_level: str = "if level") -> str:
         place = f"no pos; UAV {alert.aircraft_lat:.4f},{alert.aircraft_lon:.4f}"
     else:
         place = "no position"
-    return f"#{alert.number} {alert.score:.0%} {place}"
+    return f"#{alert.number} {min(alert.score, 0.99):.0%} {place}"  # a third digit would push out a word
 
 
 def alert_words(alert: Alert) -> tuple[str, ...]:

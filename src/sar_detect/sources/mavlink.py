@@ -105,7 +105,7 @@ class MavlinkLink(Background):
     ) -> None:
         super().__init__("MAVLink link", patience_s=0)
         self.channel = Channel(name, "udpin" if requests_rates else "udpout", self._receive)
-        self._requests_rates, self._wanted, self._beside = requests_rates, wanted, beside
+        self.requests_rates, self._wanted, self._beside = requests_rates, wanted, beside
         self._roster = Roster(wanted.system)
         self._interpreter = Interpreter(None, wanted.camera, _LIVE_MEMORY_S)
         self._parser = dialect.MAVLink(None)
@@ -134,7 +134,7 @@ class MavlinkLink(Background):
     @property
     def doubt(self) -> str | None:
         """That there are several aircraft or cameras, and nothing says which took the video."""
-        return (self._roster.doubt or self._interpreter.lenses.doubt) if self._requests_rates else None
+        return (self._roster.doubt or self._interpreter.lenses.doubt) if self.requests_rates else None
 
     @property
     def mishap(self) -> str | None:
@@ -183,7 +183,7 @@ class MavlinkLink(Background):
             wait_s = 1.0
             with suppress(OSError):
                 self.send(heartbeat)
-                if self._requests_rates:
+                if self.requests_rates:
                     self._request_reports(time.monotonic())
 
     def _request_reports(self, now_s: float) -> None:
