@@ -16,6 +16,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from sar_detect.errors import SarError
 from sar_detect.sources.counts import grey_from_counts
+from sar_detect.sources.jpeg_counts import jpeg_heat, shows_same_view
 from sar_detect.sources.thermal import has_sensor_size
 
 MAX_PIXELS = 250_000_000
@@ -80,7 +81,7 @@ def decode_photo(data: bytes, path: str | os.PathLike[str]) -> np.ndarray:
     with _naming(path):
         image = _open(io.BytesIO(data))
         if image.format in ("JPEG", "MPO"):
-            rgb = _decode_jpeg(data) if image.mode != "CMYK" else None
+            rgb = _decode_jpeg(data, image) if image.mode != "CMYK" else None
             if rgb is not None:
                 return upright(rgb, orientation_of(image))
         elif _has_second_picture(image):
@@ -137,7 +138,7 @@ def _has_second_picture(image: Image.Image) -> bool:
     return second_width >= first_width
 
 
-def _decode_jpeg(data: bytes) -> np.ndarray | None:
+def _decode_jpeg(data: bytes, image: Image.Image) -> np.ndarray | None:
     """None for a sound file with a quirk that only Pillow accepts.
 
     Pillow cannot be the judge of damage: it fills what is lost in mid-file with grey and says nothing.
@@ -147,7 +148,10 @@ def _decode_jpeg(data: bytes) -> np.ndarray | None:
     except ValueError as error:
         complaint = str(error)
     if "Premature end of JPEG" in complaint:
-        raise _Unusable("the file ends early")
+        heat = jpeg_heat(image)  # raw counts come first in the file, so they may be whole
+        if heat is None or not shows_same_view(heat, simplejpeg.decode_jpeg(data, strict=False)):
+            raise _Unusable("the file ends early")
+        return cv2.cvtColor(heat, cv2.COLOR_GRAY2RGB)
     if "Corrupt JPEG data" in complaint and not _is_padding(complaint, data):
         raise _Unusable(f"the file is damaged ({complaint})")
     return None
