@@ -99,6 +99,13 @@ def test_a_pale_or_noisy_rainbow_is_known_and_undone():
     assert np.abs(undo_palette(jpeg(PALETTES["jet"](noisy))) - noisy.astype(int)).mean() < 8
 
 
+def test_a_small_warm_thing_keeps_its_contrast_through_a_rainbow():
+    heat = np.full((512, 640), 105, np.uint8)
+    heat[:, 320:] = np.linspace(0, 255, 320)
+    heat[101:113, 100:103] = 145
+    assert undo_palette(jpeg(PALETTES["jet"](heat)))[101:113, 100:103].mean() > 135.5  # colour alone: 133
+
+
 @pytest.mark.parametrize("level", [2, 215])
 def test_a_small_picture_is_suspected_however_dark_or_pale(level):
     assert recognise_sensor(PALETTES["white hot"](HEAT[:320] // 20 + level)) == "both"
@@ -166,6 +173,14 @@ def test_raw_counts_are_enlarged_to_the_picture_but_not_used_for_another_view():
     assert read_heat(radiometric("dji", enlarged), enlarged).shape == (1024, 1280)
     zoomed = enlarged[256:768, 320:960].copy()
     assert read_heat(radiometric("dji", zoomed), zoomed) is None
+
+
+def test_whole_counts_stand_in_for_a_picture_that_ends_early_if_they_show_its_view():
+    rgb = PALETTES["inferno"](HEAT)
+    shown = decode_photo(radiometric("dji", rgb)[:-9000], "a.jpg")
+    assert agreement(shown[-32:, :, 1], HEAT[-32:]) > 0.8
+    with pytest.raises(PhotoError, match="ends early"):
+        decode_photo(radiometric("dji", rgb[::-1].copy())[:-9000], "a.jpg")
 
 
 @pytest.mark.parametrize("length", [0, 10, 70, 130, 170, 5000])

@@ -33,6 +33,8 @@ _KNOT_SPACING, _MOST_STEP = 14.0, 20
 _MOST_KNOTS = 80
 _SAMPLES = 400
 _FAINT_CHROMA, _MOSTLY = 12, 0.5
+_SHARPENING = 0.7
+_TRUST, _LEAST_SLOPE = np.array([1, 0.03, 0.03]), 0.15  # in the fine detail of Y, Cr and Cb
 
 
 def undo_palette(rgb: np.ndarray) -> np.ndarray:
@@ -46,21 +48,39 @@ def undo_palette(rgb: np.ndarray) -> np.ndarray:
     line = _common_palette(colours)
     if line is None and not _brightness_tells_colour(colours):
         line = _traced_palette(ycc)
-    if (
-        line is None or (np.diff(line[::8, 0]) >= 0).all()
-    ):  # brightness is also the sharpest part of a picture
-        return cv2.extractChannel(ycc, 0)
+    if line is None or (np.diff(line[::8, 0]) >= 0).all():
+        return cv2.extractChannel(ycc, 0)  # brightness tells all, and is the sharpest part of a picture
+    ycc = _with_sharper_colour(ycc)
     cells = _cells(ycc)
     table = np.zeros(_CELLS, np.uint8)
     table[cells] = 1
     used = np.flatnonzero(table)
     table[used] = _distances(_colours_of(used), line).argmin(1)
-    return table.take(cells)
+    return _refined(table.take(cells), ycc, line / _WEIGHTS)
 
 
 def is_near_common_palette(pixels: np.ndarray) -> bool:
     """Whether these (N, 3) RGB colours might all be of one."""
     return bool(min(_misfits(cv2.cvtColor(pixels[None], cv2.COLOR_RGB2YCrCb)[0] * _WEIGHTS)) < _MOST_MISFIT)
+
+
+def _with_sharper_colour(ycc: np.ndarray) -> np.ndarray:
+    """Cameras store colour at half the resolution, which takes the peak off a small warm thing."""
+    sharper = cv2.addWeighted(ycc, 1 + _SHARPENING, cv2.GaussianBlur(ycc, (7, 7), 1.2), -_SHARPENING, 0)
+    return cv2.insertChannel(cv2.extractChannel(ycc, 0), sharper, 0)
+
+
+def _refined(heat: np.ndarray, ycc: np.ndarray, line: np.ndarray) -> np.ndarray:
+    """Colour has told which stretch of the palette a pixel is on. Brightness now tells where on it.
+
+    This is a step of least squares along the line, and brings back the detail that colour has lost.
+    """
+    slopes = cv2.GaussianBlur(np.gradient(line, axis=0), (1, 9), 2)
+    gains = slopes * _TRUST / ((slopes**2) @ _TRUST + _LEAST_SLOPE**2)[:, None]
+    refined = cv2.LUT(heat, (np.arange(256) - (gains * line).sum(1)).astype(np.float32))
+    for plane, gain in zip(cv2.split(ycc), gains.T):
+        refined += cv2.LUT(heat, gain.astype(np.float32)) * plane
+    return cv2.convertScaleAbs(np.maximum(refined, 0))
 
 
 def _cells(ycc: np.ndarray) -> np.ndarray:
