@@ -5,9 +5,21 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+# Enlarged and strengthened views find faint, thin people. A reduced one tells people from look-alikes.
+HEAT_VIEWS = ("1", "hs", "1.25s", "1.5hs", "0.8h")
 _GROUND_PX, _CLUTTER_PX = (31, 31), (63, 63)
 _LEAST_CLUTTER = 1.0  # in grey levels, so that the rounding of a blank picture is not magnified
 _HALF_SCALE = 5.0  # a contrast of this many times the clutter reaches half way to white or black
+_FULL_RANGE, _MOST_GAIN = 220, 3.0
+
+
+def strengthened(rgb: np.ndarray) -> np.ndarray:
+    """Sharpened, and spread over the grey scale if it is faint, short of clipping the warmest thing in it."""
+    low, high, *_ = cv2.minMaxLoc(cv2.blur(cv2.extractChannel(rgb, 1), (3, 3)))
+    gain = min(_FULL_RANGE / (high - low + 1), _MOST_GAIN)
+    if gain > 1:
+        rgb = cv2.addWeighted(rgb, gain, rgb, 0, 128 - gain * (low + high) / 2)
+    return cv2.addWeighted(rgb, 2, cv2.GaussianBlur(rgb, (7, 7), 1), -1, 0)
 
 
 def heat_planes(grey: np.ndarray) -> np.ndarray:
