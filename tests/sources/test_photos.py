@@ -120,7 +120,9 @@ def test_real_files_match_pillow_or_fail(shared):
             continue
         if "grey16" in path.name:
             assert rgb.max() > 200 and rgb.std() > 5
+        elif "truncated" in path.name:  # its raw counts are whole, and show the corner that its picture lacks
+            assert rgb[-16:, -64:].std() > 2
         else:
             with Image.open(path) as image:
                 assert_alike(rgb, np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., :3])
-    assert failed == {"dsm.tif", "skydio_x2_dem.tif", "dji_xts_thermal_upward_truncated.jpg"}
+    assert failed == {"dsm.tif", "skydio_x2_dem.tif"}
