@@ -93,6 +93,14 @@ def test_a_picture_of_little_contrast_is_still_known(name):
     assert recognise_sensor(jpeg(PALETTES[name](HEAT // 6 + 30))) == "thermal"
 
 
+@pytest.mark.parametrize("gain", [1, 0.2])
+@pytest.mark.parametrize(
+    "paint", [ramp((0, 0, 0), (255, 204, 140)), colour_map(cv2.COLORMAP_CIVIDIS)], ids=["sepia", "cividis"]
+)
+def test_a_pale_palette_is_suspected_at_a_sensor_s_size(paint, gain):
+    assert recognise_sensor(jpeg(paint(np.uint8((HEAT - 128.0) * gain + 128)))) != "colour"
+
+
 def test_a_pale_or_noisy_rainbow_is_known_and_undone():
     assert recognise_sensor(jpeg(PALETTES["jet"](HEAT[:320] // 12 + 118))) == "both"
     noisy = (HEAT + np.random.default_rng(0).normal(0, 8, HEAT.shape)).clip(0, 255).astype(np.uint8)
@@ -198,6 +206,11 @@ def test_a_fire_does_not_flatten_a_person_in_a_deep_tiff(degrees):
     rgb = decode_photo(encoded(counts.astype(np.float32) / 100 - 80 if degrees else counts, "TIFF"), "a.tif")
     assert rgb[100:114, 100:106].mean() - rgb[100:114, 110:116].mean() > 50
     assert recognise_sensor(rgb) == "thermal"
+
+
+def test_temperatures_are_read_at_a_size_that_colour_cameras_have_too():
+    rgb = decode_photo(encoded(HEAT[:480].astype(np.float32) / 10, "TIFF"), "a.tif")
+    assert agreement(rgb[..., 1], HEAT[:480]) > 0.7
 
 
 def test_a_map_of_heights_is_no_thermal_picture():

@@ -17,7 +17,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from sar_detect.errors import SarError
 from sar_detect.sources.counts import grey_from_counts
 from sar_detect.sources.jpeg_counts import jpeg_heat, shows_same_view
-from sar_detect.sources.thermal import has_sensor_size
+from sar_detect.sources.thermal import may_have_sensor_size
 
 MAX_PIXELS = 250_000_000
 PHOTO_SUFFIXES = frozenset(
@@ -169,7 +169,7 @@ def _is_padding(complaint: str, data: bytes) -> bool:
 
 def _convert(image: Image.Image) -> np.ndarray:
     is_measured = image.mode == "F" or (image.mode == "I" and image.format == "TIFF")
-    if is_measured and (not has_sensor_size(image.size) or _GEO_KEYS in getattr(image, "tag_v2", ())):
+    if is_measured and (not may_have_sensor_size(image.size) or _GEO_KEYS in getattr(image, "tag_v2", ())):
         raise _Unusable("it holds measurements, such as heights, and is not a photo")
     image.load()  # before the orientation is read: loading a TIFF turns it and clears the tag
     if image.mode[0] in "IF":

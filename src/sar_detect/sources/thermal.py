@@ -18,6 +18,7 @@ NO_COLOUR = (
 
 # No colour camera has these sizes, as it may have the 640 x 480 or 320 x 240 of other thermal sensors.
 _SENSOR_SIZES = {(640, 512), (1280, 1024), (336, 256), (320, 256), (324, 256), (384, 288)}
+_SHARED_SIZES = {(640, 480), (320, 240), (256, 192), (160, 120), (400, 300), (1024, 768)}
 # DJI_0007_T, DJI_20240101120000_0007_T and Autel's IRX_0007, with whatever copying has put round them.
 _MAKERS_NAME = re.compile(r"(?<![a-z])(DJI_[\d_]+_(T|THRM)(?![a-z\d])|IRX_\d)", re.IGNORECASE)
 # These may also name a place or a job, so the picture must bear them out.
@@ -31,7 +32,7 @@ _SAMPLE_WH = (64, 48)
 _FAINT_CHROMA, _VIVID_RED = 12, 40
 _ENCODERS_CAST = 3  # some video encoders store all grey one step off neutral
 _LEAST_SATURATIONS = 0.55, 0.4  # of most of any palette, and of the pale green in the middle of a rainbow
-_LEAST_THINNESS = 7.0
+_LEAST_THINNESS, _THIN_LEVELS = 7.0, 2.7
 
 
 def has_thermal_name(path: Path) -> bool:
@@ -40,6 +41,10 @@ def has_thermal_name(path: Path) -> bool:
 
 def has_sensor_size(size_wh: tuple[int, int]) -> bool:
     return (max(size_wh), min(size_wh)) in _SENSOR_SIZES
+
+
+def may_have_sensor_size(size_wh: tuple[int, int]) -> bool:
+    return (max(size_wh), min(size_wh)) in _SENSOR_SIZES | _SHARED_SIZES
 
 
 def recognise_sensor(rgb: np.ndarray, path: Path | None = None, is_tagged: bool = False) -> Searched:
@@ -64,7 +69,8 @@ def recognise_sensor(rgb: np.ndarray, path: Path | None = None, is_tagged: bool 
         is_coloured and may_be_thermal_size(rgb) and is_near_common_palette(lit[::8].copy())
     )
     if not (is_painted or (is_dull and _is_grey(lit))):
-        return "both" if is_sensor_sized and is_dull else "colour"
+        is_doubtful = is_sensor_sized and (is_dull or (is_small(rgb) and _may_be_pale_palette(lit)))
+        return "both" if is_doubtful else "colour"
     is_hinted = path and _HINT_IN_NAME.search(path.stem) and may_be_thermal_size(rgb)
     return "thermal" if is_sensor_sized or is_hinted else "both"
 
@@ -105,6 +111,18 @@ def _is_grey(pixels: np.ndarray) -> bool:
 
 def _is_palette(pixels: np.ndarray) -> bool:
     """A palette is a long, thin line through vivid colours. Light and shade spread real colours out."""
+    length, thickness = _line_of_colours(pixels)
+    return length / (thickness + 1) > _LEAST_THINNESS
+
+
+def _may_be_pale_palette(pixels: np.ndarray) -> bool:
+    """Such as sepia, or the short piece of any palette that a faint picture uses. Bare sand is as thin."""
+    length, thickness = _line_of_colours(pixels)
+    return thickness < _THIN_LEVELS or length / (thickness + 1) > _LEAST_THINNESS / 2
+
+
+def _line_of_colours(pixels: np.ndarray) -> tuple[float, float]:
+    """How far the colours spread in chroma, and how far they lie from one line."""
     colours = pixels.astype(np.float32)
     cells = (pixels // 64) @ [16, 4, 1]  # within each of which the line is nearly straight
     off_line = []
@@ -113,4 +131,4 @@ def _is_palette(pixels: np.ndarray) -> bool:
         across = np.linalg.eigh(centred.T @ centred)[1][:, :2]
         off_line.append(np.linalg.norm(centred @ across, axis=1))
     chroma_spread = np.sqrt((colours - colours.mean(1, keepdims=True)).var(0).sum())
-    return bool(chroma_spread / (np.median(np.concatenate(off_line)) + 1) > _LEAST_THINNESS)
+    return float(chroma_spread), float(np.median(np.concatenate(off_line)))
