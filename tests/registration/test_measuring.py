@@ -108,6 +108,16 @@ def test_a_false_tie_moves_no_position(rng, count, fault):
     assert errors == pytest.approx(errors_and_radii(shots, without)[0], abs=0.3) and errors.max() < 4
 
 
+def test_a_few_doubtful_spots_in_a_corner_do_not_bend_a_strip(rng):
+    shots = strips(rng, count=1, wobble_deg=3)
+    views = {at: view_of(shot, rng, noise_m=0.5) for at, shot in enumerate(shots)}
+    ties = {(at, at + 1): tie_between(shots[at], shots[at + 1], rng) for at in range(7)}
+    spots = ties[6, 7].spots
+    corner = spots[np.argsort(np.hypot(*(spots[:, :2] - 0.1).T))[:12]]
+    measured = measure(views, {**ties, (6, 7): Tie(corner + rng.normal(0, 0.003, corner.shape), 12)})
+    assert len(measured) >= 7 and np.median(errors_and_radii(shots, measured)[0]) < 2
+
+
 def test_a_wild_fix_is_overruled(tmp_path, rng):
     shots = strips(rng, count=2, length=5)
     views = [view_of(shot, rng) for shot in shots]

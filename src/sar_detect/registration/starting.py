@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from sar_detect.registration.block import Block, Estimate, turned
+from sar_detect.registration.block import Block, Estimate
 from sar_detect.registration.ties import FROM_OPENCV
 from sar_detect.sources.motion import move_points
 
@@ -19,16 +19,16 @@ _FORWARD = np.array([1.0, 0, 0])
 _TURN_SIGMA, _DOWN_SIGMA, _TAG_SIGMA = 0.05, 0.2, 0.3  # in radians
 _STEP_SIGMA = 0.05  # in heights
 _ROUNDS = (np.inf, 10, 5, 3, 2, 2)  # the misfit, in usual ones, at which an equation counts for half
-_USUAL_MISFITS = (0.12, 1.5)  # in sigmas
+_USUAL_MISFITS = (0.5, 1.5)  # in sigmas
 _MOST_MISFIT = 5.0
 _CLOSING = 0.02  # in focal lengths
+_LEAST_DIP = 0.1
 _LEAST_HEIGHT_M = 1.0
 
 
 def first_estimate(block: Block) -> tuple[Estimate, np.ndarray, np.ndarray]:
     """Also gives two masks of the ties: those that two others confirm, and those of the rest that fit ill."""
-    first, second = block.pairs.T
-    starts = np.searchsorted(block.tie_of, np.arange(len(first)))
+    starts = np.searchsorted(block.tie_of, np.arange(len(block.pairs)))
     spots = [block.uv[start : start + tie.on_plane] for start, tie in zip(starts, block.ties.values())]
     homographies = [_homography(uv) for uv in spots]
     is_confirmed = _closes_triangle(block, homographies, spots)
@@ -38,12 +38,9 @@ def first_estimate(block: Block) -> tuple[Estimate, np.ndarray, np.ndarray]:
     levelling = _levelling(_downs(block, turns, moves, normals, trust))
 
     # As complex numbers, north + i east: each camera's height times its heading, and its place.
-    level_turns = levelling[second] @ turns @ levelling[first].transpose(0, 2, 1)
-    headings = (
-        level_turns[:, 0, 0] + level_turns[:, 1, 1] + 1j * (level_turns[:, 1, 0] - level_turns[:, 0, 1])
+    ratios, level_moves = np.transpose(
+        [_level_step(levelling[pair], uv) for pair, uv in zip(block.pairs, spots)]
     )
-    ratios = np.exp(-1j * np.angle(headings)) * np.clip(1 - (moves * normals).sum(1), 0.3, 3)
-    level_moves = turned(levelling[first], moves) @ [1, 1j, 0]
     scales, places, misfits = _scales_and_places(block, ratios, level_moves, trust, is_confirmed)
 
     heights, yaws = np.maximum(np.abs(scales), _LEAST_HEIGHT_M), np.angle(scales)
@@ -59,7 +56,7 @@ def first_estimate(block: Block) -> tuple[Estimate, np.ndarray, np.ndarray]:
         np.zeros((block.flights.max() + 1, 2)),
         np.zeros(2),
     )
-    return estimate, is_confirmed, misfits > _MOST_MISFIT
+    return estimate, is_confirmed, misfits > _MOST_MISFIT * trust**2  # few spots agree by chance more easily
 
 
 def _homography(uv: np.ndarray) -> np.ndarray:
@@ -135,6 +132,19 @@ def _levelling(downs: np.ndarray) -> np.ndarray:
     north = np.cross(np.eye(3)[np.abs(downs).argmin(axis=1)], downs)
     north /= np.linalg.norm(north, axis=1, keepdims=True)
     return np.stack([north, np.cross(downs, north), downs], axis=1)
+
+
+def _level_step(levellings: np.ndarray, uv: np.ndarray) -> tuple[complex, complex]:
+    """The second camera's height and heading over the first's, and its move in the first's heights."""
+    rays = np.einsum("eij,nej->ien", levellings, np.dstack([np.ones(uv.shape[:2]), uv]))
+    dips = np.maximum(rays[2], _LEAST_DIP)
+    places, weights = (rays[0] + 1j * rays[1]) / dips, dips.prod(axis=0) ** 2  # far ground is placed worst
+    middles = places @ weights / weights.sum()
+    around = places - middles[:, None]
+    sizes = np.abs(around) ** 2 @ weights
+    turn = np.angle(around[0] * around[1].conj() @ weights)
+    ratio = np.clip(np.sqrt(sizes[0] / sizes[1]), 0.3, 3) * np.exp(1j * turn)
+    return ratio, middles[0] - ratio * middles[1]
 
 
 def _scales_and_places(
