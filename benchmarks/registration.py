@@ -22,8 +22,9 @@ import numpy as np
 import psutil
 
 from benchmarks.pasted_people import Truth, paste_people
-from sar_detect import Mission, search_files
+from sar_detect import Detector, Mission, search_files
 from sar_detect.boxes import iou
+from sar_detect.geo.camera import Pose
 from sar_detect.geo.plane import Plane
 from sar_detect.geo.projection import Position, Projection
 from sar_detect.mission.finds import Find
@@ -45,6 +46,8 @@ BRIGHTON_EDITS = {
     ),
     "heights of 125 m": (rb'(RelativeAltitude=")([^"]+)', lambda f: f[1] + b"125.".ljust(len(f[2]), b"0")),
 }
+CHECKS = np.array([[0.5, 0.5], [0.2, 0.2], [0.8, 0.2], [0.2, 0.8], [0.8, 0.8]])
+PASTING_SEED = 2  # the rules for merging were designed on seed 1
 SAME_BOX_IOU = 0.05  # low, since a box may hold a person with their shadow
 spent_s: Counter[str] = Counter()
 
@@ -56,12 +59,15 @@ def timed(stage: str) -> Iterator[None]:
     spent_s[stage] += time.process_time() - start
 
 
-def registered(photos: list[Path], work: Path, locator: Locator | None = None) -> dict[Path, PhotoRecord]:
+def registered(
+    photos: list[Path], work: Path, locator: Locator | None = None, only_fixes: bool = False
+) -> dict[Path, PhotoRecord]:
     """As `run` places them, without the search."""
     locator, records = locator or Locator(), {}
     with tempfile.TemporaryDirectory(dir=work) as folder, closing(Survey(Path(folder, "survey"))) as survey:
         for path in photos:
             rgb, tags = read_photo(path), read_tags(path)
+            tags = tags._replace(pose=Pose(lat=tags.pose.lat, lon=tags.pose.lon)) if only_fixes else tags
             record = PhotoRecord(source=str(path), status="searched", width=rgb.shape[1], height=rgb.shape[0])
             locator.locate(record, tags)
             records[record.key] = record
@@ -163,7 +169,7 @@ def pasted_flight(data: Path, work: Path, name: str) -> tuple[Mission, Truth]:
     if not truth.exists():
         records = registered(sorted((data / name).iterdir()), work)
         views: dict[Path, Projection] = {path: projection_of(r) for path, r in records.items() if r.measured}
-        truth.write_text(json.dumps(paste_people(views, card, len(views) // 2)))
+        truth.write_text(json.dumps(paste_people(views, card, len(views) // 2, PASTING_SEED)))
     search_files(card, work / f"{name} results")
     return Mission(work / f"{name} results", weak_from=0), json.loads(truth.read_text())
 
@@ -220,6 +226,38 @@ def print_pasted(data: Path, work: Path) -> None:
         )
 
 
+def print_cost(data: Path, work: Path) -> None:
+    """What whole runs take beyond those with --trust-tags. Only a quiet machine gives true figures."""
+    extra_s, count = np.zeros(2), 0
+    with Detector() as detector:
+        for name in FLIGHTS:
+            for trust_tags, sign in (True, -1), (False, 1):
+                with tempfile.TemporaryDirectory(dir=work) as folder:
+                    start_s = time.perf_counter(), time.process_time()
+                    mission = search_files(data / name, folder, detector, Locator(trust_tags=trust_tags))
+                    extra_s += sign * np.subtract((time.perf_counter(), time.process_time()), start_s)
+            count += len(mission.pictures)
+    print("ms a photo: {:.1f} on the clock, {:.1f} of processor time".format(*(1000 * extra_s / count)))
+
+
+def print_subsets(data: Path, work: Path, size: int = 29) -> None:
+    """Short flights of a fixed wing, with no tag but the fix, against the whole flight with all its tags."""
+    whole = registered(paths := sorted((data / "seneca").iterdir()), work)
+    for start in range(0, len(paths) - size + 1, 23):
+        rows = []
+        for path, record in registered(paths[start : start + size], work, only_fixes=True).items():
+            xy = CHECKS * (record.width, record.height)
+            for one, other in zip(projection_of(record).locate(xy), projection_of(whole[path]).locate(xy)):
+                if not (isinstance(one, str) or isinstance(other, str)):
+                    rows.append((apart_m(one, other), one.error_m))
+        errors, radii = np.transpose(rows)
+        print(
+            f"from photo {start}: {len(rows) / len(CHECKS):.0f} of {size} placed, "
+            f"{np.median(errors):.1f} m apart ({np.percentile(errors, 90):.1f} m at the 90th percentile), "
+            f"{np.mean(errors <= radii):.0%} inside their radius (median {np.median(radii):.1f} m)"
+        )
+
+
 def print_growth(_: Path, work: Path, counts: tuple[int, ...] = (1_000, 20_000)) -> None:
     """On a simulated survey, from its features on."""
     from tests.registration import flights
@@ -257,6 +295,8 @@ def main() -> None:
         "flights": print_flights,
         "brighton": print_brighton,
         "pasted": print_pasted,
+        "subsets": print_subsets,
+        "cost": print_cost,
         "growth": print_growth,
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from sar_detect import Detector, Mission, search_files
 from sar_detect.cli.main import sar_detect
@@ -33,18 +33,26 @@ _XMP = """<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://www.w3.
 HIGH = 'd:RelativeAltitude="300" d:GimbalYawDegree="0" d:GimbalPitchDegree="-90" d:GimbalRollDegree="0"'
 
 
-def card(folder, numbers=range(10), people=PEOPLE, tags="", side_px=10, hidden_in=()):
+def card(folder, numbers=range(10), people=PEOPLE, tags="", side_px=10, hidden_in=(), water=(), day=1):
     """The second strip's photos are upside down. The first of `people` is left out of those `hidden_in`."""
     Path(folder).mkdir(exist_ok=True)
     for number in numbers:
         (left, top), ground = SHOTS[number], GROUND.copy()
+        if number in water:
+            ground = ground_with(size_wh=(640, 800), seed=100 + number)  # waves never look the same twice
         for (x, y), side in list(zip(people, np.broadcast_to(side_px, len(people))))[number in hidden_in :]:
             ground[y - side // 2 : y + side // 2, x - side // 2 : x + side // 2] = COLOURS["red"]
         rgb = np.rot90(ground[top : top + 360, left : left + 480], 2 * (number >= 5))
         xmp = _XMP.format(*lat_lon((left + 240) * PIXEL_M, -(top + 180) * PIXEL_M), tags).encode()
         body = b"http://ns.adobe.com/xap/1.0/\0" + xmp
         segment = b"\xff\xe1" + (len(body) + 2).to_bytes(2, "big") + body
-        Image.fromarray(rgb).save(f"{folder}/{number}.jpg", quality=95, subsampling=0, extra=segment)
+        exif = Image.Exif()
+        exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = (
+            f"2024:05:0{day} 12:00:{3 * number:02}"
+        )
+        Image.fromarray(rgb).save(
+            f"{folder}/{number}.jpg", quality=95, subsampling=0, extra=segment, exif=exif
+        )
     return folder
 
 
@@ -76,6 +84,23 @@ def test_wrong_tags_are_overruled_unless_they_are_to_be_trusted(command, capsys)
     assert {(record.measured, record.status) for record in Mission("results").pictures} == {(None, "partial")}
     command("run", "--reset-positions")
     assert found() == places()
+
+
+def test_a_photo_of_water_learns_from_its_neighbours_that_its_tags_are_wrong(command, capsys):
+    command("run", card("card", people=[(130, 250)], tags=HIGH, water=[1]), "--fov", 70)
+    assert (
+        "neighbours' height, or a wider radius for a doubtful heading: 1 (1.jpg)" in capsys.readouterr().out
+    )
+    (record,) = (record for record in Mission("results").pictures if not record.measured)
+    assert record.status == "searched" and record.hint.yaw_sigma_deg is None
+    assert east_north(record.detections[0]) == pytest.approx((130 * PIXEL_M, -250 * PIXEL_M), abs=1)
+
+    command("run", card("turned", people=[(560, 250)], tags=HIGH, water=[8]), "--fov", 70, "--out", "other")
+    (record,) = (record for record in Mission("other").pictures if not record.measured)
+    error_m = np.hypot(*np.subtract(east_north(record.detections[0]), (560 * PIXEL_M, -250 * PIXEL_M)))
+    assert record.hint.yaw_sigma_deg > 60 and 20 < error_m < record.detections[0].error_m
+    command("run", "--trust-tags", "--out", "other")
+    assert not any(record.hint for record in Mission("other").pictures)
 
 
 def test_a_second_card_ties_to_the_first_and_verdicts_stay(command):
@@ -120,6 +145,13 @@ def test_a_thing_that_other_views_lack_sinks_but_stays(command):
     assert seen_often.evidence > seen_often.score == seen_once.score > seen_once.evidence > 0.25
 
 
+def test_ground_that_was_empty_the_day_before_sinks_nobody(command):
+    command("run", card("before", people=[]))
+    command("run", card("today", [1, 2], people=PEOPLE[:1], day=2))
+    (find,) = clear_finds("results")
+    assert find.looks == 2 and find.evidence > find.score
+
+
 def test_a_second_look_can_find_what_the_first_search_passed_by(command):
     def look(self, rgb, xyxy, person_px):
         looked.append(rgb[int(xyxy[0, 1::2].mean()), int(xyxy[0, ::2].mean())])
@@ -147,11 +179,16 @@ def test_a_box_far_larger_than_a_person_ranks_low(command):
     assert giant.evidence < 0.25
 
 
-def test_photos_are_searched_again_for_their_true_sizes(tmp_path, blob, monkeypatch, capsys):
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_photos_are_searched_again_for_their_true_sizes(tmp_path, blob, monkeypatch, capsys, is_stopped):
     monkeypatch.setattr("sar_detect.detector.default_person_px", lambda size_wh: (20.0, 160.0))
     monkeypatch.setattr("sar_detect.geo.projection.PERSON_M", 1.15)
     options = ["--out", tmp_path / "out", "--engine", blob, "--backend", "onnxruntime"]
-    assert sar_detect(["run", *map(str, [card(tmp_path / "card"), *options])]) == 0
+    arguments = ["run", *map(str, [card(tmp_path / "card"), *options])]
+    if is_stopped:
+        with mock.patch.object(registering.Registrar, "measure", side_effect=KeyboardInterrupt):
+            sar_detect(arguments)
+    assert sar_detect(arguments) == 0
     assert "measured height gives: 10" in capsys.readouterr().out
     assert {(r.status, r.person_px[0]) for r in Mission(tmp_path / "out").pictures} == {("searched", 10)}
 

@@ -35,6 +35,7 @@ class Ground(NamedTuple):
     camera_m: float = 0.0  # the camera's height in the model's datum
     camera_sigma_m: float = 0.0  # its error, with that of the model
     measured: MeasuredGround | None = None  # takes the place of level ground
+    level_sigma_m: float = LEVEL_SIGMA_M
 
     @property
     def over_model(self) -> dict[str, Any]:
@@ -64,7 +65,7 @@ class Ground(NamedTuple):
 
         A measured flight's error of scale moves its cameras along with its ground, so it parts none.
         """
-        whole_m = own_m = np.hypot(LEVEL_SIGMA_M, SLOPE_SIGMA * distance_m)
+        whole_m = own_m = np.hypot(self.level_sigma_m, SLOPE_SIGMA * distance_m)
         if self.measured:
             drop_m, own_m = self.measured.drops_m(rays)
             whole_m = np.hypot(own_m, self.measured.scale_sigma * drop_m)

@@ -3,7 +3,7 @@
 Results folders store this type, and msgspec reads its annotations, so it keeps to Python 3.8.
 """
 
-from typing import Literal, Tuple
+from typing import Literal, Optional, Tuple
 
 import numpy as np
 from msgspec import Struct
@@ -39,6 +39,13 @@ class Measurement(Struct, frozen=True, omit_defaults=True, kw_only=True):
     def height_m(self) -> float:
         """Above the ground that the picture shows."""
         return float(np.median(self.grid[..., 0]))
+
+
+class Hint(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What measured neighbours say of a picture that could not be measured itself."""
+
+    height_m: Optional[Tuple[float, float]] = None  # above the ground, and its sigma
+    yaw_sigma_deg: Optional[float] = None  # where their own headings were wrong
 
 
 class MeasuredGround:

@@ -17,7 +17,7 @@ SMALLEST_PERSON_PX = 8.0
 LARGEST_PERSON_PX = 640.0
 BODY_SIGMA_M = 0.5  # the middle of a box is not at ground level
 
-_Z90 = 1.645  # nine in ten values of a normal error lie within this many sigmas
+Z90 = 1.645  # nine in ten values of a normal error lie within this many sigmas
 _SIDE_STEPS = np.linspace(0, 1, 6, endpoint=False)[:, None]
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 _BORDER = np.concatenate([a + (b - a) * _SIDE_STEPS for a, b in zip(_CORNERS, np.roll(_CORNERS, -1, axis=0))])
@@ -111,7 +111,7 @@ class Projection:
         )
         by_aim, by_height = _outward_sigmas_m(ground, rays, distance_m, aim_sigma, height_sigma_m)
         across = np.hypot(range_m * aim_sigma, distance_m * np.radians(pose.yaw_sigma_deg))
-        is_usable = is_met & (_Z90 * by_aim <= range_m / 2) & np.isfinite(by_height)
+        is_usable = is_met & (Z90 * by_aim <= range_m / 2) & np.isfinite(by_height)
         by_aim[~is_usable] = by_height[~is_usable] = 0
 
         error_m = _radius_90(
@@ -278,15 +278,15 @@ def _outward_sigmas_m(
     what a derivative would miss: a ray that grazes a ridge, or nearly misses the ground.
     """
     bearing = np.arctan2(rays[:, 1], rays[:, 0])
-    dip = np.arcsin(np.clip(rays[:, 2], -1, 1)) + _Z90 * aim_sigma * [[1], [-1], [0], [0]]
-    lift_m = _Z90 * height_sigma_m * [[0], [0], [1], [-1]]
+    dip = np.arcsin(np.clip(rays[:, 2], -1, 1)) + Z90 * aim_sigma * [[1], [-1], [0], [0]]
+    lift_m = Z90 * height_sigma_m * [[0], [0], [1], [-1]]
     varied = np.stack([np.cos(dip) * np.cos(bearing), np.cos(dip) * np.sin(bearing), np.sin(dip)], axis=2)
     range_m = ground.cast(varied.reshape(-1, 3), lift_m.ravel())[0].reshape(dip.shape)
-    moved_m = np.abs(range_m * np.cos(dip) - distance_m) / _Z90
+    moved_m = np.abs(range_m * np.cos(dip) - distance_m) / Z90
     return moved_m[:2].max(axis=0), moved_m[2:].max(axis=0)
 
 
 def _radius_90(sigma_a: np.ndarray, sigma_b: np.ndarray) -> np.ndarray:
     """The circle that holds 90% of an elliptical normal error, to within 1%."""
     major, minor = np.maximum(sigma_a, sigma_b), np.minimum(sigma_a, sigma_b)
-    return major * (_Z90 + 0.501 * (minor / np.maximum(major, 1e-9)) ** 2.4)
+    return major * (Z90 + 0.501 * (minor / np.maximum(major, 1e-9)) ** 2.4)

@@ -19,9 +19,9 @@ GATE = 6.0  # chi-squared; it passes 95% of true pairs
 WEAK_GATE = 3.0  # weak candidates are many, so they must fit better
 _FARTHEST_M = 30.0
 _SAME_SPOT_M, _SAME_SPOT_SHARE = 0.4, 0.9
-_COMPARED = 3  # of a find's sightings, for their look
+COMPARED = 3  # of a find's sightings, for their look
 _MOVEMENT_SIGMA_M, _SCALED_MOVEMENT_SIGMA_M = 1.0, 0.6  # the second where places are close enough to tell
-_CLEAR_SCORE = 0.7  # two clear detections go together before either is paired with a doubtful one
+CLEAR_SCORE = 0.7  # two clear detections go together before either is paired with a doubtful one
 _RADIUS_SIGMAS = 2.146  # a round error's 90% radius
 _AROUND = list(product((-1, 0, 1), repeat=2))
 
@@ -40,7 +40,7 @@ class Anchors:
         rows = self._rows([sighting for _, sighting in placed])
         for (key, sighting), row, cell in zip(placed, rows, _cells_of(rows)):
             best, place = self._anchors.get(key, ([], row.tobytes()))
-            best = sorted([*best, sighting], key=lambda each: -each.score)[:_COMPARED]
+            best = sorted([*best, sighting], key=lambda each: -each.score)[:COMPARED]
             if sighting.score >= best[0].score / 2 and _doubt(row) <= 2 * _doubt(np.frombuffer(place)):
                 place = row.tobytes()
                 if key not in self._cells[cell]:
@@ -85,6 +85,12 @@ class Anchors:
         rows = self._rows([a, b])
         return bool(_distances(rows[0], rows[1]) >= self._gate)
 
+    def misfit(self, sighting: Sighting, others: Sequence[Sighting]) -> float:
+        """By place and look, as a chi-squared. All are placed, and the best of `others` comes first."""
+        rows = self._rows([sighting, *others])
+        distances = _distances(rows[:1].T, rows[1:].T)
+        return float(np.median(distances)) + unlikeness(sighting, others[:COMPARED], 1.0)
+
     def _rows(self, sightings: Sequence[Sighting]) -> np.ndarray:
         """(N, 6): metres east and north, the scatter's variance, the two shifts by height, and clarity."""
         if not sightings:
@@ -100,7 +106,7 @@ class Anchors:
         rows[:, :2] = self._plane.to_metres(rows[:, :2])
         movement = np.where([bool(s.size_m) for s in sightings], _SCALED_MOVEMENT_SIGMA_M, _MOVEMENT_SIGMA_M)
         rows[:, 2] = rows[:, 2] ** 2 + movement**2 / 2
-        rows[:, 5] = np.clip(rows[:, 5] / _CLEAR_SCORE, 0.01, 1) ** 2
+        rows[:, 5] = np.clip(rows[:, 5] / CLEAR_SCORE, 0.01, 1) ** 2
         return rows
 
 

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from sar_detect.errors import SarError, UsageError
 from sar_detect.geo.camera import Datum, Lens, Pose
 from sar_detect.geo.ground import LEAST_HEIGHT_M, Ground, ground_under, measured_ground
-from sar_detect.geo.measurement import Measurement
+from sar_detect.geo.measurement import Hint, Measurement
 from sar_detect.geo.projection import SMALLEST_PERSON_PX, Position, Projection
 from sar_detect.geo.terrain import Terrain, relief_around
 from sar_detect.mission.places import as_wkt, give_positions, give_sizes, locate_window, place_on_grid
@@ -143,6 +143,7 @@ class Locator:
             record.lens = tags.lens
             record.taken_at = tags.taken_at.isoformat() if tags.taken_at else record.taken_at
         record.measured = record.measured if pose.can_be_measured and not self.placement.trust_tags else None
+        record.hint = None if record.measured or self.placement.trust_tags else record.hint
         overruled = record.measured.pose if record.measured else self._overruled(pose)
         for sighting in () if record.measured else record.detections:
             sighting.evidence, sighting.looks = None, 0
@@ -153,7 +154,7 @@ class Locator:
             return 0.0
         record.reason = _BY_PLACEMENT.sub("", record.reason or "").lstrip("; ") or None
         record.status = "partial" if record.reason else "searched"
-        projection = self.projection(pose, record.lens, (record.width, record.height), record.measured)
+        projection = self.projection_of(record)
         if projection.ground and not projection.problem:
             record.ground = "terrain" if record.measured or projection.is_on_terrain else "level"
         give_positions(record.sightings, projection.locate)
@@ -184,10 +185,15 @@ class Locator:
 
     def projection_of(self, record: PictureRecord) -> Projection:
         size_wh = record.width or 1, record.height or 1
-        return self.projection(record.tagged_pose, record.lens, size_wh, record.measured)
+        return self.projection(record.tagged_pose, record.lens, size_wh, record.measured, record.hint)
 
     def projection(
-        self, pose: Pose, lens: Lens | None, size_wh: tuple[int, int], measured: Measurement | None = None
+        self,
+        pose: Pose,
+        lens: Lens | None,
+        size_wh: tuple[int, int],
+        measured: Measurement | None = None,
+        hint: Hint | None = None,
     ) -> Projection:
         given = self.placement
         pose, lens = (
@@ -201,6 +207,10 @@ class Locator:
             return Projection(
                 pose, lens, size_wh, measured_ground(measured, ground, relief), measured.scatter
             )
+        if hint and hint.yaw_sigma_deg:
+            pose = replace(pose, yaw_sigma_deg=max(pose.yaw_sigma_deg, hint.yaw_sigma_deg))
+        if hint and hint.height_m and not (ground and ground.relief):
+            ground = Ground(hint.height_m[0], level_sigma_m=hint.height_m[1])
         return Projection(pose, lens, size_wh, ground)
 
     def view(self, record: PictureRecord, tags: Tags) -> View | None:

@@ -1,21 +1,30 @@
-"""Boxes that show one thing twice in one photo. Only a measured scale tells them from two things."""
+"""One thing that is boxed twice in a photo, or that took a few steps between photos.
+
+Only measured places and sizes tell those from two things.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from typing import Sequence
+from typing import Iterator, Sequence
 
 import numpy as np
 import shapely
 
 from sar_detect.boxes import centres, iou, sizes_px
 from sar_detect.geo.plane import Plane
+from sar_detect.mission.appearance import MOST_ALIKE, unlikeness
+from sar_detect.mission.association import CLEAR_SCORE, COMPARED, Anchors
 from sar_detect.mission.finds import Observation
 from sar_detect.store.records import PhotoRecord, Sighting, boxes_of
 
 _PART_SHARES = 0.7, 0.5  # of the smaller box that two share: if they are rivals in score, and if not
 _PART_APART_M, _RIVAL_SHARE, _MOST_COMPARED = 0.9, 0.7, 200
 _STRAY_APART_M, _STRAY_SHARE = 0.7, 0.25  # from a thing, and of the photos in which that was boxed
+_PART_APART_SHARE = 0.55  # of the larger box's size, where that is more: a long shadow moves its middle far
+_SIDE_BY_SIDE_M, _MOST_ASKED = 3.0, 7
+_BETTER, _DOUBLED = 1.0, 3.0  # chi-squared: worth a change; and against a thing's second box in one photo
+_STEPS_M = 4.0  # less than any radius without RTK, so one position still leads to all that is joined
 
 
 def parts_of(sightings: Sequence[Sighting]) -> dict[str, Sighting]:
@@ -35,7 +44,9 @@ def parts_of(sightings: Sequence[Sighting]) -> dict[str, Sighting]:
     apart_px = np.linalg.norm(centres(boxes)[:, None] - centres(boxes), axis=2)
     apart_m = apart_px * [each.size_m for each in people] / np.sqrt(areas)
     is_rival = scores > _RIVAL_SHARE * scores[:, None]
-    is_part = np.triu((shared > np.where(is_rival, *_PART_SHARES)) & (apart_m < _PART_APART_M), 1)
+    sizes = np.sqrt(np.maximum(areas[:, None], areas))
+    is_near = (apart_m < _PART_APART_M) | (apart_px < _PART_APART_SHARE * sizes)
+    is_part = np.triu((shared > np.where(is_rival, *_PART_SHARES)) & is_near, 1)
     wholes: dict[str, Sighting] = {}
     for at in np.flatnonzero(is_part.any(axis=1)).tolist():
         clear = np.flatnonzero(is_part[at] & is_rival[at])
@@ -47,12 +58,53 @@ def parts_of(sightings: Sequence[Sighting]) -> dict[str, Sighting]:
 
 def join_repeats(groups: Sequence[list[Observation]], fixed: int) -> None:
     """Empty each group that repeats another into that one. The first `fixed` groups stay as they are."""
-    _join_parts(groups, fixed)
+    while _join_parts(groups, fixed):  # a part may have parts of its own
+        pass
     _join_strays(groups, fixed)
+    join_moved(groups, fixed)
+    _sort_out(groups, fixed)
 
 
-def _join_parts(groups: Sequence[list[Observation]], fixed: int) -> None:
-    """By most of the photos that have both, since in a few, two people side by side overlap too."""
+def join_moved(groups: Sequence[list[Observation]], fixed: int = 0) -> None:
+    """Clear sightings that look the same a few steps apart, and that no photo shows as two."""
+    for lesser, greater in _neighbours(groups, fixed, _STEPS_M):
+        if not (0 < len(lesser) <= len(greater)) or not _views(lesser).isdisjoint(_views(greater)):
+            continue
+        if (
+            _are_clear_in_photos(lesser, greater)
+            and unlikeness(_best(lesser)[0], _best(greater), 1.0) <= -MOST_ALIKE
+        ):
+            greater.extend(lesser)
+            lesser.clear()
+
+
+def _sort_out(groups: Sequence[list[Observation]], fixed: int) -> None:
+    """Neighbours are first matched while little is known of either. Now all their other views have a say."""
+    anchors = Anchors()
+    for a, b in _neighbours(groups, fixed, _SIDE_BY_SIDE_M):
+        if len(a) > len(b) or _views(a).isdisjoint(_views(b)) or not _are_clear_in_photos(a, b):
+            continue
+        for view in sorted(_views(a + b)):
+            own = [[each for each in members if each.seen[0][0].key == view] for members in (a, b)]
+            both = own[0] + own[1]
+            rests = [[each for each in members if each not in both] for members in (a, b)]
+            asked = [[s for s in _best(rest, _MOST_ASKED) if s.error_m is not None] for rest in rests]
+            if not all(asked) or any(each.shown[1].error_m is None for each in both):
+                continue
+            fits = [{each: anchors.misfit(each.shown[1], some) for each in both} for some in asked]
+            ways = [own, own[::-1], [both, []], [[], both]]
+            misfits = [
+                sum(
+                    sum(map(fit.__getitem__, some)) + _DOUBLED * len(some[1:]) for fit, some in zip(fits, way)
+                )
+                for way in ways
+            ]
+            if min(misfits) + _BETTER < misfits[0]:
+                a[:], b[:] = (rest + some for rest, some in zip(rests, ways[int(np.argmin(misfits))]))
+
+
+def _join_parts(groups: Sequence[list[Observation]], fixed: int) -> bool:
+    """By most of the photos that have both, since in a few, two neighbours overlap too. False if none was."""
     seen = [(at, *each.seen[0]) for at in range(fixed, len(groups)) for each in groups[at]]
     group_of = {sighting.id: at for at, _, sighting in seen}
     photos = {
@@ -64,29 +116,56 @@ def _join_parts(groups: Sequence[list[Observation]], fixed: int) -> None:
         for part, whole in parts_of(record.detections).items()
         if part in group_of and whole.id in group_of
     )
-    views = {at: {each.seen[0][0].key for each in groups[at]} for pair in votes for at in pair}
+    views = {at: _views(groups[at]) for pair in votes for at in pair}
+    joined: set[int] = set()
     for pair, count in votes.most_common():
         lesser, *greater = sorted(pair, key=lambda at: sum(each.score for each in groups[at]))
-        if greater and groups[lesser] and 2 * count >= len(views[lesser] & views[greater[0]]):
+        if greater and joined.isdisjoint(pair) and 2 * count >= len(views[lesser] & views[greater[0]]):
             groups[greater[0]].extend(groups[lesser])
             groups[lesser].clear()
+            joined.add(lesser)
+    return bool(joined)
 
 
 def _join_strays(groups: Sequence[list[Observation]], fixed: int) -> None:
     """A faint box or two right beside a thing that many photos show alone."""
-    bests = {
-        at: max(members, key=lambda each: each.score).seen[0] for at, members in enumerate(groups) if members
-    }
-    things = [(at, s) for at, (record, s) in bests.items() if at >= fixed and record.measured and s.size_m]
+    for stray, main in _neighbours(groups, fixed, _STRAY_APART_M):
+        if stray and len(_views(stray)) <= _STRAY_SHARE * len(_views(main)):
+            faint, clear = _best(stray)[0], _best(main)[0]
+            if faint.score < _RIVAL_SHARE * clear.score and faint.finder == clear.finder:
+                main.extend(stray)
+                stray.clear()
+
+
+def _neighbours(
+    groups: Sequence[list[Observation]], fixed: int, reach_m: float
+) -> Iterator[tuple[list[Observation], list[Observation]]]:
+    """Each two groups whose best sightings are measured to be that near, both ways round."""
+    bests = (
+        (members, max(members, key=lambda each: each.score).seen[0]) for members in groups[fixed:] if members
+    )
+    things = [(members, s) for members, (record, s) in bests if record.measured and s.size_m]
     if not things:
         return
     lonlat = np.array([(sighting.lon, sighting.lat) for _, sighting in things], float)
     places = shapely.points(Plane(lonlat[0, 1], lonlat[0, 0]).to_metres(lonlat))
-    counts = [len({each.seen[0][0].key for each in groups[at]}) for at, _ in things]
-    around = shapely.buffer(places, _STRAY_APART_M, quad_segs=4)
-    for stray, main in shapely.STRtree(places).query(around, "contains").T.tolist():
-        (at, faint), (into, clear) = things[stray], things[main]
-        is_stray = counts[stray] <= _STRAY_SHARE * counts[main] and faint.score < _RIVAL_SHARE * clear.score
-        if is_stray and groups[into] and faint.finder == clear.finder:
-            groups[into].extend(groups[at])
-            groups[at].clear()
+    around = shapely.buffer(places, reach_m, quad_segs=4)
+    for a, b in shapely.STRtree(places).query(around, "contains").T.tolist():
+        if a != b:
+            yield things[a][0], things[b][0]
+
+
+def _views(members: Sequence[Observation]) -> set[str]:
+    return {each.seen[0][0].key for each in members}
+
+
+def _best(members: Sequence[Observation], count: int = COMPARED) -> list[Sighting]:
+    return sorted((each.shown[1] for each in members), key=lambda each: -each.score)[:count]
+
+
+def _are_clear_in_photos(*groups: Sequence[Observation]) -> bool:
+    """Video has tracks, which follow whoever moves and keep neighbours apart."""
+    are_clear = all(any(each.score >= CLEAR_SCORE for each in members) for members in groups)
+    return are_clear and all(
+        isinstance(each.seen[0][0], PhotoRecord) for members in groups for each in members
+    )

@@ -106,9 +106,11 @@ def _measurements(mission: Mission) -> Iterator[str]:
         if overruled := [record for record, each in measured if tag in each.overruled]:
             yield f"  The {tag} given was wrong, and is overruled: {_names(overruled)}"
     rest = [record for record in pictures if not (record.measured or record.placement.trust_tags)]
-    for has_ground, words in (True, "placed by their tags alone"), (False, "left with NO positions"):
+    for has_ground, words in (True, "placed by their tags"), (False, "left with NO positions"):
         if some := [record for record in rest if bool(record.ground) == has_ground]:
             yield f"Not measured (no overlap, or no movement), so {words}: {_names(some)}"
+    if hinted := [record for record in rest if record.hint and record.ground]:
+        yield f"  Given their neighbours' height, or a wider radius for a doubtful heading: {_names(hinted)}"
 
 
 def _names(pictures: Sequence[PictureRecord]) -> str:

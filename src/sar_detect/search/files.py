@@ -127,6 +127,7 @@ class FileSearch:
         With no detector, it only adds `colours` to pictures that have been searched.
         """
         resumption = Resumption(inputs, self.mission)
+        stopped = [each.id for each in self.mission.runs.to_finish]
         name = printable(names[0]) + " and more" * (len(names) > 1)
         if detector:
             run = new_run(
@@ -159,7 +160,7 @@ class FileSearch:
             for path in inputs.videos:
                 yield from search_recording(ledger, path)
             measured = self._place(registrar, everything=detector is None)
-            yield from search_at_true_sizes(ledger, measured)
+            yield from search_at_true_sizes(ledger, measured, {run.id, *stopped})
             self._conclude(registrar, measured, detector)
         self._writer.append(Run(inputs=name, id=run.id, finished=True))
         self.mission.refresh()

@@ -28,7 +28,7 @@ from sar_detect.store.pictures import picture_name
 from sar_detect.store.records import CUT_CLEARANCE, FrameRecord, Mask, PictureRecord, Sighting, boxes_of
 from sar_detect.store.thumbnails import moment_of
 
-_BETTER_SCORE = 0.05  # than a track's last picture, to be worth another
+_BETTER_SCORE = 0.15  # than a track's last picture, to be worth another
 _WORTH_KEEPING = 0.5  # of the minimum score: the evidence from which a weak track is kept for review
 _SAME_BOX_IOU = 0.3  # of a box from an earlier search of the same picture
 _SWITCH_S = 0.5
@@ -67,8 +67,9 @@ class Pipeline:
                 capture.sensor == "both" and not is_too_fine_for_thermal(rgb)
             )
             record.sensor = "thermal" if is_thermal else "colour"
-            if capture.earlier and capture.earlier.measured and sizer and not sizer.placement.trust_tags:
-                capture.extra_person_px = sizer.projection_of(capture.earlier).person_px()
+            earlier = capture.earlier
+            if earlier and (earlier.measured or earlier.hint) and sizer and not sizer.placement.trust_tags:
+                capture.extra_person_px = sizer.projection_of(earlier).person_px()
             else:
                 like = capture.likes.get(capture.tags.lens)
                 capture.extra_person_px = (sizer or self._locator).extra_person_px(
@@ -253,4 +254,4 @@ def _keep_earlier(record: PictureRecord, earlier: PictureRecord) -> None:
     record.detections = [sighting for sighting in old + added if id(sighting) in strong]
     record.weak = [sighting for sighting in old + added if id(sighting) not in strong]
     record.picture, record.colours, record.twins = earlier.picture, earlier.colours, earlier.twins
-    record.measured = earlier.measured
+    record.measured, record.hint = earlier.measured, earlier.hint

@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 
 from sar_detect.errors import SarError
 from sar_detect.geo.ground import AROUND_TAKEOFF_M, LEVEL_SIGMA_M
+from sar_detect.geo.projection import Z90
 from sar_detect.geo.terrain import Terrain, relief_around
 from sar_detect.mission.locating import Locator, locator_for
 from sar_detect.mission.mission import Mission
@@ -23,7 +24,6 @@ _SAME_TAKEOFF_M = 3.0  # altitude less height varies this much within one flight
 _WEATHER_M_AN_HOUR = 4.0  # half a hectopascal
 _SAME_OUTING_H = 3.0
 _MOST_DOUBT_M = 30.0  # a barometer is often further off than this, which then says nothing of the take-off
-_Z90 = 1.645  # so that a 90% radius reaches the other possibility
 _NEARBY_M = np.meshgrid(np.linspace(-100, 100, 9), np.linspace(-100, 100, 9))
 
 
@@ -145,14 +145,14 @@ def _by_flight(
         for hour, altitude_m, key in outing:
             rise_m = round(altitude_m - start_m)
             rise, hours_apart = (
-                (0.0, doubt_m / _Z90),
+                (0.0, doubt_m / Z90),
                 abs(hour - start_h) if math.isfinite(hour - start_h) else 0,
             )
             # Another aircraft's barometer, or the weather, could do the same, so the radius allows for both.
             if abs(rise_m) > _SAME_TAKEOFF_M + _WEATHER_M_AN_HOUR * hours_apart:
-                rise = rise_m, abs(rise_m) / _Z90
+                rise = rise_m, abs(rise_m) / Z90
             elif abs(rise_m) > _SAME_TAKEOFF_M:
-                rise = 0.0, min(abs(rise_m) / _Z90, LEVEL_SIGMA_M)
+                rise = 0.0, min(abs(rise_m) / Z90, LEVEL_SIGMA_M)
             placements[key] = replace(wanted[key], takeoff_rise_m=rise)
     return placements
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Collection, Iterable
 
 from sar_detect.geo.camera import Lens
-from sar_detect.geo.measurement import Measurement
+from sar_detect.geo.measurement import Hint, Measurement
 from sar_detect.mission.locating import Locator, view_of
 from sar_detect.mission.mission import Mission
+from sar_detect.registration.hints import hints
 from sar_detect.registration.survey import Survey
 from sar_detect.search.captures import Capture
 from sar_detect.search.placing import place_again, rewrite, save_numbers
@@ -73,7 +74,7 @@ class Registrar:
             save_numbers(self._mission, self._writer)
 
     def measure(self, only: Collection[str] | None = None) -> list[str]:
-        """Gives the keys of the pictures that were measured, or that no longer can be."""
+        """Gives the keys of the pictures that were measured, no longer can be, or have new hints."""
         mission, keys = self._mission, []
         mission.refresh()
         for key, measurement in self._survey.measure(lambda key: view_of(mission.records.get(key)), only):
@@ -81,9 +82,25 @@ class Registrar:
                 continue
             keys += [key] * bool(measurement or record.measured)
             if measurement != record.measured and (measurement or only is None):
-                whole = mission.whole(record)
-                whole.measured = measurement
-                place_again(whole)
-                rewrite(self._writer, whole)
+                self._place(record, measurement, None)
         mission.refresh()
-        return keys
+        return keys + self._hint() if only is None else keys
+
+    def _hint(self) -> list[str]:
+        """Gives the keys of the pictures whose hints have changed."""
+        pictures = self._mission.pictures
+        rest = [record for record in pictures if not record.measured]
+        measured = {record.key: record.measured for record in pictures if record.measured}
+        views = {r.key: view for r in pictures if rest and measured and (view := view_of(r))}
+        given = hints(views, measured)
+        changed = [record for record in rest if record.hint != given.get(record.key)]
+        for record in changed:
+            self._place(record, None, given.get(record.key))
+        self._mission.refresh()
+        return [record.key for record in changed]
+
+    def _place(self, record: PictureRecord, measurement: Measurement | None, hint: Hint | None) -> None:
+        whole = self._mission.whole(record)
+        whole.measured, whole.hint = measurement, hint
+        place_again(whole)
+        rewrite(self._writer, whole)

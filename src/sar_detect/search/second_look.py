@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Collection, Iterator, Sequence
 
 import numpy as np
@@ -24,7 +25,7 @@ from sar_detect.mission.evidence import NOTHING_SEEN, weighed
 from sar_detect.mission.finds import Observation
 from sar_detect.mission.locating import projection_of
 from sar_detect.mission.mission import Mission
-from sar_detect.mission.repeats import parts_of
+from sar_detect.mission.repeats import join_moved, parts_of
 from sar_detect.runtime.workers import WORKERS, map_ahead
 from sar_detect.search.placing import rewrite
 from sar_detect.store.folder import Writer
@@ -35,6 +36,7 @@ _PLAUSIBLE, _CONVINCING = 0.15, 0.95
 _MOST_WEAK = 12  # of a photo's candidates
 _CLEAR_SHARE = 0.6  # of the thing's size in its best photo: a smaller view's silence says little
 _FEWEST_DECODED, _SHARE_DECODED, _MOST_SPOTS = 4, 0.08, 6
+_SAME_VISIT = timedelta(minutes=30)
 _REACH_SIZES = 1.5  # from the spot, for a box that the second look finds
 
 
@@ -54,6 +56,13 @@ class _Thing:
     def keys(self) -> list[str]:
         return [each.seen[0][0].key for each in self.members]
 
+    def was_seen_about(self, taken_at: str | None) -> bool:
+        """True if unknown. What another flight's photos lack has come or gone since, as no stone does."""
+        times = [each.seen[0][0].taken_at for each in self.members]
+        return any(
+            not (taken_at and own) or abs(_clock(taken_at) - _clock(own)) <= _SAME_VISIT for own in times
+        )
+
     @property
     def others(self) -> list[float]:
         return [each.score for each in self.members[1:]] + [
@@ -63,6 +72,10 @@ class _Thing:
     @property
     def evidence(self) -> float:
         return weighed(self.best.score, self.others)
+
+
+def _clock(taken_at: str) -> datetime:
+    return datetime.fromisoformat(taken_at).replace(tzinfo=None)
 
 
 def look_again(
@@ -95,7 +108,9 @@ def _things(mission: Mission, photos: Sequence[PhotoRecord]) -> Iterator[_Thing]
         every += [Observation((record, each)) for each in people + weak[:_MOST_WEAK] if each.id not in wholes]
         for part, its_whole in wholes.items():
             parts[its_whole.id].append(part)
-    for members in group(every, []):
+    groups = group(every, [])
+    join_moved(groups)  # or each place that a walker left would speak against them
+    for members in filter(None, groups):
         members.sort(key=lambda each: -each.score)
         if members[0].score >= _PLAUSIBLE:
             ids = [each.seen[0][1].id for each in members]
@@ -110,7 +125,7 @@ def _find_spots(things: Sequence[_Thing], photos: Sequence[PhotoRecord]) -> None
     )
     shown = defaultdict(list)
     for photo, at in shapely.STRtree(shapely.points(lonlat)).query(footprints, "contains").T.tolist():
-        if photos[photo].key not in things[at].keys:
+        if photos[photo].key not in things[at].keys and things[at].was_seen_about(photos[photo].taken_at):
             shown[photo].append(at)
     for photo, ats in shown.items():
         record, projection = photos[photo], projection_of(photos[photo])

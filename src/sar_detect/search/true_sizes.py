@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from typing import Iterable, Iterator
+from typing import Collection, Iterable, Iterator
 
 from sar_detect.geo.projection import LARGEST_PERSON_PX, SMALLEST_PERSON_PX
 from sar_detect.mission.locating import projection_of
@@ -16,14 +16,14 @@ from sar_detect.store.records import FrameRecord, PictureRecord, Record
 _SHARE_OF_FRAMES = 0.2  # of a video's, since it is searched again whole
 
 
-def search_at_true_sizes(ledger: Ledger, keys: Iterable[str]) -> Iterator[Record]:
-    """Of the pictures with these keys, those that this run has searched."""
+def search_at_true_sizes(ledger: Ledger, keys: Iterable[str], runs: Collection[str]) -> Iterator[Record]:
+    """Of the pictures with these keys, those searched by one of `runs`, if this run has their files."""
     if ledger.detector is None or any(ledger.detector.settings[name] for name in ("person_px", "frame_px")):
         return
     pictures = [
         record
         for record in map(ledger.mission.records.get, keys)
-        if isinstance(record, PictureRecord) and record.run == ledger.run_id and record.id in ledger.originals
+        if isinstance(record, PictureRecord) and record.run in runs and record.id in ledger.originals
     ]
     every, wrong = Counter(r.id for r in pictures), Counter(r.id for r in pictures if _has_wrong_sizes(r))
     videos = {record.id for record in pictures if isinstance(record, FrameRecord)}
@@ -40,7 +40,7 @@ def search_at_true_sizes(ledger: Ledger, keys: Iterable[str]) -> Iterator[Record
 
 
 def _has_wrong_sizes(record: PictureRecord) -> bool:
-    if not (record.measured and record.person_px and record.status == "partial"):
+    if not ((record.measured or record.hint) and record.person_px and record.status == "partial"):
         return False
     usual_px, (smallest, largest) = projection_of(record).usual_person_px or 0, record.person_px
     return SMALLEST_PERSON_PX <= usual_px < smallest or largest < min(usual_px, LARGEST_PERSON_PX)

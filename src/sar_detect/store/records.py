@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from sar_detect.detections import Detections
 from sar_detect.geo.camera import Datum, Lens, Pose
 from sar_detect.geo.grid import Grid
-from sar_detect.geo.measurement import Measurement
+from sar_detect.geo.measurement import Hint, Measurement
 from sar_detect.store.journal import Line
 
 Status = Literal["searched", "partial", "skipped", "failed"]
@@ -169,6 +169,7 @@ class PictureRecord(Record, kw_only=True):
     lens: Optional[Lens] = None
     placement: Placement = Placement()
     measured: Optional[Measurement] = None  # by its overlap with other pictures
+    hint: Optional[Hint] = None  # if it was not, from its neighbours that were
     ground: Optional[Literal["level", "terrain"]] = None  # "terrain" if measured, or all on a model
     footprint: Optional[str] = None  # the ground scanned, as WKT in longitude and latitude
     picture: Optional[str] = None  # kept whole, relative to the results folder
