@@ -44,12 +44,12 @@ STILL = [(1, 0, "a"), (2, 0, "a")]
         ([(3, 3, "a")], ["a1 a2 a3"]),
         ([(3, 3, "b")], ["a1 a2", "b3"]),
         ([(3, 6, "a")], ["a1 a2", "a3"]),
-        ([(3, 3, "a", 0.4)], ["a1 a2", "a3"]),
+        ([(3, 0.2, "b")], ["a1 a2 b3"]),
         ([(2, 3, "a"), (3, 3, "a")], ["a1 a2", "a2 a3"]),
     ],
-    ids=["a few steps", "another look", "far", "faint", "both in one photo"],
+    ids=["a few steps", "another look", "far", "the very spot", "both in one photo"],
 )
-def test_only_one_person_who_moved_is_joined(other, finds):
+def test_a_sighting_joins_a_person_only_if_it_can_be_nobody_else(other, finds):
     assert joined(STILL, other) == finds
 
 

@@ -18,7 +18,7 @@ from sar_detect.store.records import Sighting
 GATE = 6.0  # chi-squared; it passes 95% of true pairs
 WEAK_GATE = 3.0  # weak candidates are many, so they must fit better
 _FARTHEST_M = 30.0
-_SAME_SPOT_M, _SAME_SPOT_SHARE = 0.4, 0.9
+SAME_SPOT_M, _SAME_SPOT_SHARE = 0.4, 0.9
 COMPARED = 3  # of a find's sightings, for their look
 _MOVEMENT_SIGMA_M, _SCALED_MOVEMENT_SIGMA_M = 1.0, 0.6  # the second where places are close enough to tell
 CLEAR_SCORE = 0.7  # two clear detections go together before either is paired with a doubtful one
@@ -164,9 +164,9 @@ def _cells_of(rows: np.ndarray) -> list[tuple[int, int]]:
 def _is_same_spot(a: np.ndarray, b: np.ndarray) -> bool:
     """Only measured pictures place things that closely."""
     scatter = a[2] + b[2] - _SCALED_MOVEMENT_SIGMA_M**2
-    if scatter > _SAME_SPOT_M**2:
+    if scatter > SAME_SPOT_M**2:
         return False
-    return bool(_distances(np.array([*a[:2], _SAME_SPOT_M**2, *a[3:]]), b * [1, 1, 0, 1, 1, 1]) < 1)
+    return bool(_distances(np.array([*a[:2], SAME_SPOT_M**2, *a[3:]]), b * [1, 1, 0, 1, 1, 1]) < 1)
 
 
 def _doubt(row: np.ndarray) -> float:

@@ -14,7 +14,7 @@ import shapely
 from sar_detect.boxes import centres, iou, sizes_px
 from sar_detect.geo.plane import Plane
 from sar_detect.mission.appearance import MOST_ALIKE, unlikeness
-from sar_detect.mission.association import CLEAR_SCORE, COMPARED, Anchors
+from sar_detect.mission.association import CLEAR_SCORE, COMPARED, SAME_SPOT_M, Anchors
 from sar_detect.mission.finds import Observation
 from sar_detect.store.records import PhotoRecord, Sighting, boxes_of
 
@@ -61,28 +61,42 @@ def join_repeats(groups: Sequence[list[Observation]], fixed: int) -> None:
     while _join_parts(groups, fixed):  # a part may have parts of its own
         pass
     _join_strays(groups, fixed)
+    _join_same_spot(groups, fixed)
     join_moved(groups, fixed)
     _sort_out(groups, fixed)
 
 
 def join_moved(groups: Sequence[list[Observation]], fixed: int = 0) -> None:
-    """Clear sightings that look the same a few steps apart, and that no photo shows as two."""
+    """What looks the same as a clear thing a few steps away, where no photo shows the two together."""
     for lesser, greater in _neighbours(groups, fixed, _STEPS_M):
-        if not (0 < len(lesser) <= len(greater)) or not _views(lesser).isdisjoint(_views(greater)):
+        if not (0 < len(lesser) <= len(greater) and _is_clear(greater) and _are_photos(lesser + greater)):
             continue
-        if (
-            _are_clear_in_photos(lesser, greater)
-            and unlikeness(_best(lesser)[0], _best(greater), 1.0) <= -MOST_ALIKE
-        ):
+        is_alike = unlikeness(_best(lesser)[0], _best(greater), 1.0) <= -MOST_ALIKE
+        if is_alike and _views(lesser).isdisjoint(_views(greater)):
             greater.extend(lesser)
             lesser.clear()
+
+
+def _join_same_spot(groups: Sequence[list[Observation]], fixed: int) -> None:
+    """Two things have no room there, however unlike a cut or hidden view of one may look."""
+    for lesser, greater in _neighbours(groups, fixed, SAME_SPOT_M):
+        is_mostly_apart = 2 * len(_views(lesser) & _views(greater)) < len(lesser) <= len(greater)
+        if is_mostly_apart and _are_photos(lesser + greater):
+            a, b = _best(lesser)[0], _best(greater)[0]
+            if a.finder == b.finder and all(s.spread_m and s.spread_m[0] <= SAME_SPOT_M for s in (a, b)):
+                greater.extend(lesser)
+                lesser.clear()
 
 
 def _sort_out(groups: Sequence[list[Observation]], fixed: int) -> None:
     """Neighbours are first matched while little is known of either. Now all their other views have a say."""
     anchors = Anchors()
     for a, b in _neighbours(groups, fixed, _SIDE_BY_SIDE_M):
-        if len(a) > len(b) or _views(a).isdisjoint(_views(b)) or not _are_clear_in_photos(a, b):
+        if (
+            len(a) > len(b)
+            or _views(a).isdisjoint(_views(b))
+            or not (_is_clear(a) and _is_clear(b) and _are_photos(a + b))
+        ):
             continue
         for view in sorted(_views(a + b)):
             own = [[each for each in members if each.seen[0][0].key == view] for members in (a, b)]
@@ -163,9 +177,10 @@ def _best(members: Sequence[Observation], count: int = COMPARED) -> list[Sightin
     return sorted((each.shown[1] for each in members), key=lambda each: -each.score)[:count]
 
 
-def _are_clear_in_photos(*groups: Sequence[Observation]) -> bool:
+def _is_clear(members: Sequence[Observation]) -> bool:
+    return any(each.score >= CLEAR_SCORE for each in members)
+
+
+def _are_photos(members: Sequence[Observation]) -> bool:
     """Video has tracks, which follow whoever moves and keep neighbours apart."""
-    are_clear = all(any(each.score >= CLEAR_SCORE for each in members) for members in groups)
-    return are_clear and all(
-        isinstance(each.seen[0][0], PhotoRecord) for members in groups for each in members
-    )
+    return all(isinstance(each.seen[0][0], PhotoRecord) for each in members)

@@ -64,7 +64,8 @@ class Registrar:
         records = self._mission.records
         latest = [record for key in self._latest if isinstance(record := records.get(key), PictureRecord)]
         are_placed = all(record.ground for record in latest)
-        self.measure(self._latest)
+        # While the tags are right, a sample shows that they still are.
+        self.measure(self._latest[-2 * _FIRST :] if are_placed and self._due == _SELDOM else self._latest)
         measured = [(record.lens, record.measured) for record in latest if record.measured]
         are_right = are_placed and not any(each.overruled for _, each in measured)
         self._latest, self._due, self.likes = [], _SELDOM if are_right else _OFTEN, dict(measured)
