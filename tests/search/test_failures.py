@@ -39,7 +39,7 @@ def failures(tmp_path):
 STAGES = {
     "decoding": (photos, "decode_photo", lambda data, path: path.name == "b.png"),
     "sizing": (Locator, "extra_person_px", lambda self, tags, size_wh, like: size_wh[1] == 200),
-    "searching": (Cascade, "search", lambda self, jobs: any(len(job[0]) == 200 for job in jobs)),
+    "searching": (Cascade, "search", lambda self, jobs, recall=None: any(len(job[0]) == 200 for job in jobs)),
     "locating": (Locator, "locate", lambda self, record, *_, **__: record.height == 200),
     "picturing": (pictures, "find_picture", lambda rgb, box: len(rgb) == 200),
 }

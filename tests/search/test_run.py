@@ -292,10 +292,10 @@ def test_wrong_calls_exit_with_2_and_write_nothing(run, card):
 
 
 def test_a_photo_that_exhausts_memory_does_not_stop_the_rest(run, card, monkeypatch):
-    def fussy(self, jobs, real=Cascade.search):
+    def fussy(self, jobs, recall=None, real=Cascade.search):
         if jobs[0][0].shape[0] == 300:
             raise MemoryError
-        return real(self, jobs)
+        return real(self, jobs, recall)
 
     monkeypatch.setattr(Cascade, "search", fussy)
     photo(card / "a.jpg", 1), photo(card / "c.jpg", 2)

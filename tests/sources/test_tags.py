@@ -177,7 +177,7 @@ def test_real_photos_are_thermal_if_and_only_if_their_names_say_so(shared):
         ("dji_m3t_thermal_oblique.JPG", 22.69397, 123.636, -22.3, 1.184),
         ("dji_p4pro_oblique_resized.jpg", 33.49162, 17.1, -33.6, 3666.7 / 5472),
         ("dji_p4rtk_nadir_resized.jpg", 33.8875, 61.07, -90, 3666.7 / 5472),
-        ("dji_xts_thermal_upward_truncated.jpg", 36.72969, 37.7, 19.9, None),
+        ("dji_xts_thermal_upward_truncated.jpg", 36.72969, 37.7, 19.9, 19 / (640 * 0.017)),
         ("parrot_anafi_zero_gps.jpg", None, None, -12.041, None),
         ("parrot_bebop2_fisheye.jpg", 47.20539, 24.955, None, None),
         ("sensefly_soda_resized.jpg", 30.49173, None, -79.543, 0.778),

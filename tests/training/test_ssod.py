@@ -117,7 +117,7 @@ def test_one_command_goes_from_teachers_to_a_scout_and_an_expert(drawn, tmp_path
     }
     out, options = tmp_path / "run", ("--unlabelled", extra, "--unlabelled", drawn / "images")
     assert run_fit(drawn / "labels.json", out, *options, models=models, label_share=0.9) == 0
-    assert f'--engine "{out / "scout.onnx"}" --engine "{out / "expert.onnx"}"\n' in capsys.readouterr().out
+    assert f'--engine "{out}"\n' in capsys.readouterr().out
     assert sorted(file.stem for file in out.glob("*.onnx")) == ["expert", "first", "scout"]
     assert "distil_loss" in (out / "expert/curves.csv").read_text()
     (boxes,) = out.glob("pseudo-labels-*.json")
