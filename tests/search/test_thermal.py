@@ -15,6 +15,7 @@ from sar_detect.store.folder import RECORDS_FILE, RUNS_FILE
 from sar_detect.store.identity import content_id, note_input
 from sar_detect.store.journal import append_to_journal
 from sar_detect.store.records import FileRecord, PhotoRecord, Run, Sighting
+from sar_detect.synthetic.thermal_ground import draw_thermal_scene
 from tests.folders import read_records, write
 from tests.video import ground_with, write_flight
 
@@ -22,7 +23,7 @@ WIDE, NARROW = Lens.from_fov(84), Lens.from_fov(45)
 
 
 def thermal_picture(size_wh=(640, 512), people=()):
-    """The stand-in model declares no sensor, so it searches these too, for its red rectangles."""
+    """Its red rectangles are people to the stand-in colour model, and warm things to the thermal finders."""
     rgb = np.dstack([cv2.GaussianBlur(ground_with(size_wh=size_wh)[..., 1], None, 1)] * 3)
     for x, y in people:
         rgb[y - 8 : y + 8, x - 6 : x + 6] = 220, 30, 30
@@ -60,7 +61,7 @@ def at(x, y, score):
 def test_each_picture_is_searched_as_what_it_is_and_the_option_overrules_that(command):
     save("DJI_0006_W.JPG", colour_picture())
     save("DJI_0006_T.JPG", thermal_picture((320, 240), [(100, 100)]))
-    save("renamed.png", thermal_picture(people=[(300, 200)]))
+    save("renamed.png", draw_thermal_scene(np.random.default_rng(3), (640, 512), [(300, 200)]))
     save("grey.png", thermal_picture((2000, 600), [(300, 200)]))
     assert command("run", "card") == 0
     assert {name: (record.status, record.sensor) for name, record in by_name().items()} == {
