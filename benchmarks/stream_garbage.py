@@ -1,6 +1,8 @@
 """How soon frames come again after garbage on UDP, from the moment that the video is back.
 
 python benchmarks/stream_garbage.py CLIP [--seconds 1 3 7]
+
+CLIP must repeat its parameter sets, as those do that stream_speed.py leaves in the user's cache folder.
 """
 
 from __future__ import annotations
@@ -33,7 +35,7 @@ def main() -> None:
                 camera.take(0)
                 with Aircraft(args.clip, url, form) as aircraft:
                     while not (arrival := camera.take(1)) or arrival.frame.damaged:
-                        pass
+                        assert time.monotonic() < end_s + 20, f"no picture came over {url}"
                     delays_s.append(time.time() - aircraft.signal_returns_unix_s[0])
                     time.sleep(0.5)
         print(f"{scheme} {form}:", *(f"{delay_s:.2f}" for delay_s in delays_s), "s")

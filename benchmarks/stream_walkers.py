@@ -23,6 +23,7 @@ from sar_detect import Detector
 from sar_detect.detections import Detections
 from sar_detect.onboard import BUNDLED_ALERT_SCORE
 from sar_detect.runtime.presets import PRESETS
+from sar_detect.runtime.recalling import Recall
 from sar_detect.runtime.scoring import cut_windows
 from sar_detect.search.looks import measure_looks
 from sar_detect.search.tracking import Track, Tracker
@@ -36,12 +37,12 @@ TILE_PX, TILES = 64, 28
 
 
 def search(paths: list[Path]) -> Iterator[tuple[Detections, Any]]:
-    before = None
+    before, recall = None, Recall()
     with Detector(preset="live") as detector:
         for rgb in map(read_photo, paths):
             grey = cv2.resize(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), None, fx=0.5, fy=0.5)
             motion, before = None if before is None else ground_motion(before, grey, SIZE_WH), grey
-            yield detector.search(rgb, None, "colour").detections, motion
+            yield detector.search(rgb, None, "colour", recall).detections, motion
 
 
 def shirt(rgb: np.ndarray, box: np.ndarray, score: float) -> str | None:

@@ -212,3 +212,8 @@ def test_clothes_are_told_apart_in_deep_shade():
     assert np.linalg.norm(red - black) < ALIKE
     numbers = follow([{"a": (500, 500, 0.9, red)}] * 20 + [{}] * 50 + [{"b": (500, 500, 0.9, black)}] * 5)
     assert numbers == {"a": {1}, "b": {2}}
+
+
+def test_someone_glimpsed_once_stays_a_find_of_their_own_when_another_comes_by():
+    numbers = follow([{}, {"a": (500, 500, 0.5, RED)}, {}, {}] + [{"b": (510, 500, 0.9, BLUE)}] * 5)
+    assert numbers == {"a": {1}, "b": {2}}

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from sar_detect.boxes import centres, sizes_px
+from sar_detect.boxes import centres, intersections, sizes_px
 from sar_detect.detections import Detections
 from sar_detect.runtime.fusion import best_matches
 from sar_detect.runtime.judging import SAME_THING_IOU, Judgement
@@ -27,7 +27,7 @@ from sar_detect.runtime.sifting import Sifting
 
 _TURNS = 2  # in each frame, newcomers' included. With no more things in view, nothing is ever recalled
 _DOUBTFUL_HASTE = 3  # their turns come this much sooner than those of sure people
-_CROWD = 8  # things that are known from earlier frames
+_CROWD = 8  # things in view
 _MOST_FRAMES, _MOST_UNSEEN_FRAMES = 30, 15
 _PATCH_PX, _PATCH_PEOPLE, _FINER = 6, 1.3, 4
 _MOST_CHANGE = 0.65  # of a patch, as a share of its contrast
@@ -173,6 +173,9 @@ class Recalling:
         may_be = (np.maximum(ratios, 1 / ratios) < _MOST_SIZE_RATIO) & (np.abs(steps).max(2) < self._reach_px)
         rises = logit(self._plausible.scores)[:, None] - [thing.first_logit for thing in things]
         may_be &= (rises < _MOST_RISE_LOGIT) | is_sure
+        if len(xy) < _CROWD:  # a second box on someone, round their shadow, must not keep a lucky score
+            is_after = np.tril(intersections(self._plausible.xyxy, self._plausible.xyxy), -1) > 0
+            may_be &= ~is_after.any(1, keepdims=True)
         contrasts = np.linalg.norm(self._patches - self._patches.mean(1, keepdims=True), axis=1)
         is_alike = may_be & (changes <= _MOST_CHANGE * contrasts[:, None])
         if not (pairs := _pair_off(changes, is_alike)):

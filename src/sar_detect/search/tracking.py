@@ -58,6 +58,7 @@ class Track:
     # Its score in each recent frame, and the seconds since the frame before that. The latest is first.
     recent: list[tuple[float, float]] = field(default_factory=list)
     drift_px: float = 0.0  # how far off `xy` may have become since it was last seen
+    best_score: float = 0.0
     is_clue: bool = False
 
     @property
@@ -66,7 +67,7 @@ class Track:
 
     def see(self, xy: np.ndarray, size_px: float, score: float, look: np.ndarray, time_s: float) -> None:
         """A faint box must not lead it away from someone who is hidden."""
-        unseen_s = time_s - self.last_seen_s
+        unseen_s, self.best_score = time_s - self.last_seen_s, max(self.best_score, score)
         if score < _CLEAR_SHARE * self.usual_score or unseen_s <= 0:
             return
         share = 1 - math.exp(-unseen_s / _RECENT_S)
@@ -201,7 +202,8 @@ class Tracker:
             each("last_seen_s"),
             each("first_seen_s"),
         )
-        is_person, hidden_s = each("evidence") >= self.min_evidence, before_s - seen_s
+        # One good box is a find, and its picture must not give way to somebody else's.
+        is_person, hidden_s = each("best_score") >= self.min_evidence, before_s - seen_s
         larger, smaller = (
             np.maximum(sizes[:, None], each("size_px")),
             np.minimum(sizes[:, None], each("size_px")),
