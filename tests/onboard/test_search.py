@@ -194,3 +194,16 @@ def test_rate_and_delay_leave_out_the_warm_up():
     ]
     figures = rate_and_delay(frames)
     assert (figures["searched_fps"], figures["latency_p95_ms"], figures["dropped"]) == (10, 95, 202)
+
+
+@pytest.mark.parametrize(("people", "kept"), [(2, 10), (8, 4)])
+def test_a_crowd_does_not_fill_the_disk_with_whole_frames(tmp_path, people, kept):
+    rgb = np.zeros((48, 64, 3), np.uint8)
+    with Recorder(tmp_path, 1e9) as recorder:
+        for number in range(10):
+            seen = [Sighting(box=(x, 0, x + 9, 9), score=0.9, id=f"{number}-{x}") for x in range(people)]
+            frame = FrameRecord(
+                source="a", id="a", status="searched", frame=number, time_s=number / 10, detections=seen
+            )
+            recorder._write_pictures(Result(frame, None, seen[:1]), rgb)
+    assert len(list((tmp_path / "frames").iterdir())) == kept

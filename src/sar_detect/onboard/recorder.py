@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 import shutil
 import time
 from collections import deque
@@ -32,6 +33,7 @@ _FULL_BYTES = 2**20
 _LAST_WRITES_S = _STALLED_S = 5.0
 _THUMBNAIL_BYTES = 32_000  # about
 _BLOCK_BYTES = 4096
+_CROWD, _CROWD_FRAME_S = 8, 0.25  # among so many finds, one is seen better in nearly every frame
 
 
 def folder_bytes(folder: Path) -> int:
@@ -68,6 +70,7 @@ class Recorder(Background):
         self._unwritten: list[Line] = []  # gaps and alerts that the disk refused
         self._turn_s = time.monotonic()  # when the thread last came round
         self._reservation: Reservation | None = None
+        self._whole_frame_s = -math.inf  # the time of the last that was kept
 
     def __exit__(self, *_: object) -> None:
         super().__exit__()
@@ -173,10 +176,15 @@ class Recorder(Background):
 
     def _write_pictures(self, searched: Result, rgb: np.ndarray) -> None:
         is_keeping_up = sum(pixels is not None for _, pixels in list(self._waiting)) < 8
+        frame = searched.record
+        assert isinstance(frame, FrameRecord)
+        is_too_soon = len(frame.detections) >= _CROWD and frame.time_s - self._whole_frame_s < _CROWD_FRAME_S
+        is_wanted = searched.wants_thumbnail or not is_too_soon
         with suppress(OSError):  # the line may still fit
             searched.save_pictures(
-                self.folder, rgb, whole_frame=self.has_room_for_large_files and is_keeping_up
+                self.folder, rgb, self.has_room_for_large_files and is_keeping_up and is_wanted
             )
+        self._whole_frame_s = frame.time_s if frame.picture else self._whole_frame_s
         for name in filter(None, [searched.record.picture, *(s.picture for s in searched.to_picture)]):
             with suppress(FileNotFoundError):
                 self._used_bytes += (self.folder / name).stat().st_size + _BLOCK_BYTES

@@ -41,7 +41,7 @@ from sar_detect.store.identity import printable
 from sar_detect.store.records import Alert, FileRecord, FrameRecord
 
 _FRAMES_HELD = 10_000  # some minutes, within which a broken track can rejoin its find
-_RATE_WINDOW_S = 5.0
+_RATE_WINDOW_S, _LEAST_SPAN_S = 5.0, 0.5  # the first results come in a bunch
 _STALLED_S = 5.0  # without a result, though pictures are coming
 _BLIND_S = 2.0  # of pictures in which nobody could be seen
 _BEHIND_S = 1.0  # between two searched frames that share no ground
@@ -148,7 +148,7 @@ class LiveSearch:
         return Health(
             trouble=trouble,
             warnings=tuple(warning for warning in warnings if isinstance(warning, str)),
-            fps=round((len(recent) - 1) / span_s, 1) if span_s else 0.0,
+            fps=round((len(recent) - 1) / max(span_s, _LEAST_SPAN_S), 1) if span_s else 0.0,
             frame_age_ms=None if trouble else self._age_ms,
             dropped=self.dropped,
             alerts=self.alerts,
