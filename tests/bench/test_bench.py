@@ -17,9 +17,11 @@ from sar_detect.errors import SarError, UsageError
 from sar_detect.evaluation.convert import write_coco
 from sar_detect.evaluation.labels import LabelledPhoto
 from sar_detect.hardware import Board
+from sar_detect.models.bundle import bundled_model
 from sar_detect.runtime.presets import PRESETS
 from tests.engines.conftest import install_doubles, unchecked_engine
 from tests.models import blob_cascade, picture_with
+from tests.runtime.test_foreign import YOLOV5, export
 
 PERSON = [100, 80, 130, 120]
 XAVIER_NX = Board("NVIDIA Jetson Xavier NX", "xavier-nx", "35.6.0", "5", "MODE_20W_6CORE", 1109, 1109, True)
@@ -237,3 +239,10 @@ def test_it_needs_no_torch(tmp_path):
         "networks.write_random_network('s', numpy.zeros((64, 64, 3), 'uint8'), Path(sys.argv[1]))"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "s.onnx"], check=True)
+
+
+def test_another_tools_classes_can_be_chosen_and_a_judge_is_no_part_of_the_papers_rows(run, tmp_path):
+    model = export(tmp_path / "m.onnx", YOLOV5, {"names": "['coche', 'persona', 'perro']"})
+    engines = "--engine", model, "--engine", bundled_model("judge"), "--class", "persona"
+    _, saved = run(*engines, "--method", "baseline", "--method", "wbf")
+    assert len(saved["rows"]) == 1 and "judge" not in json.dumps(saved["rows"])

@@ -114,7 +114,7 @@ def test_the_user_chooses_the_person_classes(tmp_path, table, metadata, classes,
 )
 def test_a_class_that_it_lacks_is_refused(tmp_path, metadata, classes, message):
     with pytest.raises(UsageError, match=message):
-        Detector(export(tmp_path / "m.onnx", YOLOV5, metadata), classes=classes).detect(WHITE)
+        Detector(export(tmp_path / "m.onnx", YOLOV5, metadata), classes=classes)
 
 
 def test_our_own_models_take_no_class(tmp_path):

@@ -16,8 +16,8 @@ from sar_detect.bench.random_networks import load_skeleton, write_int8_form, wri
 from sar_detect.bench.rows import PAPER_PX, THERMAL_WH, Row
 from sar_detect.detector import Detector
 from sar_detect.errors import SarError
-from sar_detect.models.graphs import load_model
-from sar_detect.models.spec import Sensor
+from sar_detect.models.graphs import load_model, spec_in
+from sar_detect.models.spec import SCORING_ROLES, Sensor
 from sar_detect.runtime.backends.tensorrt.cache import cached_engine
 from sar_detect.runtime.presets import PAPER_VIEWS, View
 from sar_detect.sources.thermal import recognise_sensor
@@ -38,6 +38,11 @@ def drawn_photo() -> np.ndarray:
 
 def is_onnx(path: Path) -> bool:
     return path.suffix.lower() == ".onnx"
+
+
+def finds_boxes(path: Path) -> bool:
+    """A judge or a sieve never sees a whole frame, so it has no place in the paper's rows."""
+    return not is_onnx(path) or getattr(spec_in(path), "role", None) not in SCORING_ROLES
 
 
 def gflops_of(row: Row, model_pixels: Sequence[float]) -> float | None:
@@ -64,8 +69,14 @@ class RowSetup:
     """Keeps what it makes in `folder`. `precision` is for the paper's rows that do not name their own."""
 
     def __init__(
-        self, folder: Path, photos: Sequence[np.ndarray], backend: str | None, precision: str | None
+        self,
+        folder: Path,
+        photos: Sequence[np.ndarray],
+        backend: str | None,
+        precision: str | None,
+        classes: Sequence[str] = (),
     ) -> None:
+        self._classes = classes
         self._folder, self._photos, self._backend, self._precision = folder, photos, backend, precision
         side = min(*photos[0].shape[:2], PAPER_PX)
         self._square = cv2.resize(photos[0][:side, :side], (PAPER_PX, PAPER_PX))
@@ -91,7 +102,7 @@ class RowSetup:
         if self._backend == "tensorrt":
             paths = [self._engine(path, precision, row) if is_onnx(path) else path for path in paths]
         if row.method == "preset":
-            return Detector(paths, row.preset, backend=self._backend)
+            return Detector(paths, row.preset, backend=self._backend, classes=self._classes)
         return Detector(
             paths,
             row.preset,
@@ -101,6 +112,7 @@ class RowSetup:
             fusion="wbf" if row.method == "wbf" else "nms",
             frame_px=row.frame_px,
             batch=row.batch,
+            classes=self._classes,
         )
 
     def _random_network(self, size: str, precision: str | None) -> Path:

@@ -83,14 +83,14 @@ TABLE_7 = (
 )
 
 
-def choose_rows(engines: Sequence[Path], has_labels: bool) -> list[Row]:
-    """A user's models take the place of both the bundled ones and the paper's networks."""
+def choose_rows(engines: Sequence[Path], detectors: Sequence[Path], has_labels: bool) -> list[Row]:
+    """A user's models take the place of the bundled ones, and the `detectors` among them of the paper's."""
     rows = [
         Row("preset", tuple(engines) or tuple(map(bundled_model, preset.models)), preset=name)
         for name, preset in PRESETS.items()
     ]
     if engines:
-        return rows + _with_models(TABLE_7, engines)
+        return rows + _with_models(TABLE_7, detectors)
     rows.append(Row("preset", tuple(map(bundled_model, THERMAL_MODELS)), preset="balanced", is_thermal=True))
     if has_labels:  # random weights have no AP, so the bundled ones show what each method gains
         ladder = [
@@ -107,6 +107,6 @@ def _with_models(rows: Sequence[Row], paths: Sequence[Path]) -> list[Row]:
     replaced = (
         replace(row, models=tuple(paths if len(row.models) > 1 else paths[:1]), paper_ms={})
         for row in rows
-        if len(row.models) == 1 or len(paths) > 1
+        if len(paths) >= min(len(row.models), 2)
     )
     return list(dict.fromkeys(replaced))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Sequence
 
 from sar_detect.bench.rows import METHODS, PAPER_DEVICES, choose_rows
+from sar_detect.cli.detector_options import add_class_argument
 from sar_detect.cli.label_options import LABELS_HELP, add_label_arguments
 from sar_detect.errors import UsageError
 from sar_detect.files import write_atomically
@@ -58,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="your own model or trained folder; repeatable",
     )
+    add_class_argument(add)
     add("--backend", choices=BACKENDS, help="the runtime (default: the fastest installed)")
     add("--out", type=Path, metavar="DIR", help="for bench.json and bench.png (default: a new folder here)")
     add(
@@ -76,7 +78,7 @@ def main(args: argparse.Namespace) -> int:
     from sar_detect.bench.devices import choose_backend, describe_machine
     from sar_detect.bench.estimate import estimate
     from sar_detect.bench.plot import plot_outcomes
-    from sar_detect.bench.row_setup import RowSetup
+    from sar_detect.bench.row_setup import RowSetup, finds_boxes
     from sar_detect.bench.suite import Outcome, run_rows
     from sar_detect.evaluation.labels import read_labels
     from sar_detect.models.folders import model_files
@@ -94,16 +96,17 @@ def main(args: argparse.Namespace) -> int:
     if args.stream is not None:
         return _stream(args, machine, backend, out)
     labelled = read_labels(args.labels, args.photos, args.person_class) if args.labels else []
-    rows = [row for row in choose_rows(args.engine, bool(labelled)) if row.method in (args.method or METHODS)]
+    every_row = choose_rows(args.engine, list(filter(finds_boxes, args.engine)), bool(labelled))
+    rows = [row for row in every_row if row.method in (args.method or METHODS)]
     if not rows:
-        raise UsageError("an ensemble needs --engine twice or more")
+        raise UsageError("those methods need more detectors given with --engine: two for an ensemble")
     photos = _photos_to_time(args.inputs, labelled)
     out.mkdir(parents=True, exist_ok=True)
 
     # Beside the paper's times go like figures: it lowers the precision only in rows of their own.
     precision = "fp32" if args.device in PAPER_DEVICES else None
     with tempfile.TemporaryDirectory() as folder:
-        row_setup = RowSetup(Path(folder), photos, backend, precision)
+        row_setup = RowSetup(Path(folder), photos, backend, precision, args.classes)
         if args.estimate:
             _finish(*estimate(rows, row_setup, args.device), args.device, out)
             return 0
@@ -128,7 +131,7 @@ def _stream(args: argparse.Namespace, machine: dict[str, Any], backend: str | No
     from sar_detect.cli.stream_options import DEFAULT_PRESET
     from sar_detect.detector import Detector
 
-    with Detector(args.engine, DEFAULT_PRESET, backend=backend) as detector:
+    with Detector(args.engine, DEFAULT_PRESET, backend=backend, classes=args.classes) as detector:
         out.mkdir(parents=True, exist_ok=True)
         print(machine_text(machine), end="\n\n", flush=True)
         streams = time_streams(detector, args.stream or None, args.seconds)

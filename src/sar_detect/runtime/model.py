@@ -144,3 +144,8 @@ def check_classes(models: Sequence[Model], classes: Sequence[str]) -> None:
         if not any(class_indices(head.names, choice) for head in heads.values()):
             advice = "; ".join(f"{label}: {head.class_advice}" for label, head in heads.items())
             raise UsageError(f"there is no class {choice!r}. {advice}")
+    # Only its output tells how many unnamed classes a model has, and it must not fail once for each photo.
+    for model in models:
+        if model.label in heads and heads[model.label].names is None:
+            width, height = model.probe_wh
+            list(model.find([np.zeros((1, height, width, 3), np.uint8)], (width, height), 0.5))
