@@ -47,7 +47,7 @@ BRIGHTON_EDITS = {
     "heights of 125 m": (rb'(RelativeAltitude=")([^"]+)', lambda f: f[1] + b"125.".ljust(len(f[2]), b"0")),
 }
 CHECKS = np.array([[0.5, 0.5], [0.2, 0.2], [0.8, 0.2], [0.2, 0.8], [0.8, 0.8]])
-PASTING_SEED = 3  # the rules for merging were designed on seeds 1 and 2
+PASTING_SEED = 4  # the rules for merging were designed on seeds 1 to 3
 SAME_BOX_IOU = 0.05  # low, since a box may hold a person with their shadow
 spent_s: Counter[str] = Counter()
 

@@ -62,3 +62,8 @@ def test_neighbours_whose_first_sightings_were_swapped_are_sorted_out():
         [(photo, east_m, look) for photo in (1, 2, 3, 4)] for east_m, look in ((0, "a"), (1.3, "b"))
     )
     assert joined(right[:1] + left[1:], left[:1] + right[1:]) == ["a1 a2 a3 a4", "b1 b2 b3 b4"]
+
+
+def test_two_clear_boxes_of_one_photo_stay_in_two_finds_however_alike():
+    left = [(photo, 0, "a") for photo in (1, 2, 3)]
+    assert joined(left, [(1, 1.3, "a"), (2, 1.3, "b"), (3, 1.3, "b")]) == ["a1 a2 a3", "a1 b2 b3"]

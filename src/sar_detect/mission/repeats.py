@@ -92,29 +92,28 @@ def _sort_out(groups: Sequence[list[Observation]], fixed: int) -> None:
     """Neighbours are first matched while little is known of either. Now all their other views have a say."""
     anchors = Anchors()
     for a, b in _neighbours(groups, fixed, _SIDE_BY_SIDE_M):
-        if (
-            len(a) > len(b)
-            or _views(a).isdisjoint(_views(b))
-            or not (_is_clear(a) and _is_clear(b) and _are_photos(a + b))
-        ):
+        are_two = len(a) <= len(b) and not _views(a).isdisjoint(_views(b))
+        if not (are_two and _is_clear(a) and _is_clear(b) and _are_photos(a + b)):
             continue
         for view in sorted(_views(a + b)):
             own = [[each for each in members if each.seen[0][0].key == view] for members in (a, b)]
-            both = own[0] + own[1]
-            rests = [[each for each in members if each not in both] for members in (a, b)]
-            asked = [[s for s in _best(rest, _MOST_ASKED) if s.error_m is not None] for rest in rests]
-            if not all(asked) or any(each.shown[1].error_m is None for each in both):
-                continue
-            fits = [{each: anchors.misfit(each.shown[1], some) for each in both} for some in asked]
-            ways = [own, own[::-1], [both, []], [[], both]]
-            misfits = [
-                sum(
-                    sum(map(fit.__getitem__, some)) + _DOUBLED * len(some[1:]) for fit, some in zip(fits, way)
-                )
-                for way in ways
-            ]
-            if min(misfits) + _BETTER < misfits[0]:
-                a[:], b[:] = (rest + some for rest, some in zip(rests, ways[int(np.argmin(misfits))]))
+            rests = [[each for each in members if each.seen[0][0].key != view] for members in (a, b)]
+            if all(rests) and all(each.shown[1].error_m is not None for each in a + b):
+                a[:], b[:] = (rest + some for rest, some in zip(rests, _shared_out(own, rests, anchors)))
+
+
+def _shared_out(
+    own: list[list[Observation]], rests: list[list[Observation]], anchors: Anchors
+) -> list[list[Observation]]:
+    """One photo's boxes of two things, as best fits the `rests`. A thing's best box speaks for its parts."""
+    (aa, ab), (ba, bb) = (
+        [anchors.misfit(_best(some)[0], _best(rest, _MOST_ASKED)) if some else 0.0 for rest in rests]
+        for some in own
+    )
+    ways = [(aa + bb - _BETTER, own), (ab + ba, own[::-1])]
+    if all(own) and not all(map(_is_clear, own)):  # a faint box may be a second one of the neighbour
+        ways += [(aa + ba + _DOUBLED, [own[0] + own[1], []]), (ab + bb + _DOUBLED, [[], own[0] + own[1]])]
+    return min(ways, key=lambda way: way[0])[1]
 
 
 def _join_parts(groups: Sequence[list[Observation]], fixed: int) -> bool:
@@ -174,7 +173,9 @@ def _views(members: Sequence[Observation]) -> set[str]:
 
 
 def _best(members: Sequence[Observation], count: int = COMPARED) -> list[Sighting]:
-    return sorted((each.shown[1] for each in members), key=lambda each: -each.score)[:count]
+    """The best first, and only one from each picture."""
+    bests = {each.seen[0][0].key: each.shown[1] for each in sorted(members, key=lambda each: each.score)}
+    return sorted(bests.values(), key=lambda each: -each.score)[:count]
 
 
 def _is_clear(members: Sequence[Observation]) -> bool:
