@@ -51,12 +51,7 @@ def undo_palette(rgb: np.ndarray) -> np.ndarray:
     if line is None or (np.diff(line[::8, 0]) >= 0).all():
         return cv2.extractChannel(ycc, 0)  # brightness tells all, and is the sharpest part of a picture
     ycc = _with_sharper_colour(ycc)
-    cells = _cells(ycc)
-    table = np.zeros(_CELLS, np.uint8)
-    table[cells] = 1
-    used = np.flatnonzero(table)
-    table[used] = _distances(_colours_of(used), line).argmin(1)
-    return _refined(table.take(cells), ycc, line / _WEIGHTS)
+    return _refined(_nearest_steps(_cells(ycc), line), ycc, line / _WEIGHTS)
 
 
 def is_near_common_palette(pixels: np.ndarray) -> bool:
@@ -70,6 +65,20 @@ def _with_sharper_colour(ycc: np.ndarray) -> np.ndarray:
     return cv2.insertChannel(cv2.extractChannel(ycc, 0), sharper, 0)
 
 
+def _nearest_steps(cells: np.ndarray, line: np.ndarray) -> np.ndarray:
+    table, is_used = _steps_so_far(line.tobytes()), np.zeros(_CELLS, bool)
+    is_used[cells] = True
+    new = np.flatnonzero(is_used & (table < 0))
+    table[new] = _distances(_colours_of(new), line).argmin(1)
+    return table.take(cells).astype(np.uint8)
+
+
+@lru_cache(maxsize=4)
+def _steps_so_far(line: bytes) -> np.ndarray:
+    """For each cell, or -1. A flight's pictures share it, and threads can only write the same values."""
+    return np.full(_CELLS, -1, np.int16)
+
+
 def _refined(heat: np.ndarray, ycc: np.ndarray, line: np.ndarray) -> np.ndarray:
     """Colour has told which stretch of the palette a pixel is on. Brightness now tells where on it.
 
@@ -79,7 +88,7 @@ def _refined(heat: np.ndarray, ycc: np.ndarray, line: np.ndarray) -> np.ndarray:
     gains = slopes * _TRUST / ((slopes**2) @ _TRUST + _LEAST_SLOPE**2)[:, None]
     refined = cv2.LUT(heat, (np.arange(256) - (gains * line).sum(1)).astype(np.float32))
     for plane, gain in zip(cv2.split(ycc), gains.T):
-        refined += cv2.LUT(heat, gain.astype(np.float32)) * plane
+        refined = refined + cv2.LUT(heat, gain.astype(np.float32)) * plane
     return cv2.convertScaleAbs(np.maximum(refined, 0))
 
 
