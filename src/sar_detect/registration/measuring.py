@@ -21,7 +21,8 @@ from sar_detect.registration.starting import first_estimate
 from sar_detect.registration.threads import one_thread
 from sar_detect.registration.ties import View
 
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 5
+_WEAK_SPOTS = 20
 _FEW = 0.04
 _MOST_DISAGREEMENT = 5.0  # in sigmas, between a tie that nothing confirms and the fixes at its ends
 _LEAST_SPREAD_SIGMAS, _LEAST_SPREAD_HEIGHTS = 2.5, 0.04  # of the cameras: less is a hover
@@ -75,7 +76,10 @@ def _adjusted(views: Mapping[int, View], ties: Ties, rounds: int) -> Iterator[tu
         is_cut_off = pieces != np.bincount(pieces).argmax()
         is_harmless = max(is_false.mean(), is_cut_off.mean()) < _FEW and pieces.max() == is_cut_off.sum()
         if rounds > 1 and not is_harmless:
-            kept = {pair: tie for (pair, tie), drop in zip(own.items(), is_false) if not drop}
+            # A weak false tie can drag its true neighbours out of fit, so it goes first, and alone.
+            is_weak = is_false & (np.array([tie.on_plane for tie in own.values()]) < _WEAK_SPOTS)
+            dropped = is_weak if is_weak.any() and rounds > _MOST_ROUNDS - 2 else is_false
+            kept = {pair: tie for (pair, tie), drop in zip(own.items(), dropped) if not drop}
             yield from _adjusted(views, kept, rounds - 1)
         else:
             adjusted.misfits[is_cut_off if is_harmless else block.pairs[is_false]] = np.inf
