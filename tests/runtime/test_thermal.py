@@ -11,6 +11,7 @@ from sar_detect.boxes import centres, iou
 from sar_detect.engines.check import drawn_pictures
 from sar_detect.models.bundle import bundled_model
 from sar_detect.runtime import sensor_models
+from sar_detect.runtime.heat import strengthened
 from sar_detect.runtime.hot_spots import MOST_SPOTS, find_hot_spots
 from sar_detect.synthetic.thermal_ground import draw_thermal_scene
 from tests.models import blob_model, picture_with
@@ -40,6 +41,19 @@ def test_people_are_found_in_each_palette_with_no_flag(detector, paint):
     search = detector.search(paint(SCENE))
     assert finds_everyone(search.detections.with_min_score(0.5))
     assert (search.sensor, search.finders[:4], search.fault) == ("thermal", ("thermal",) * 4, None)
+
+
+def test_stills_get_two_views_and_live_video_one(detector):
+    with Detector(preset="live") as live, Detector(tta=False) as plain:
+        pixels = [each.search(SCENE).model_pixels[0] for each in (live, plain, detector)]
+    assert pixels[0] == pixels[1] == 640 * 512 == pixels[2] / 2
+
+
+def test_a_faint_picture_is_strengthened_without_clipping_a_warm_body():
+    rgb = np.full((64, 64, 3), 100, np.uint8)
+    rgb[20:36, 20:36] = 130
+    shown = strengthened(rgb)[..., 0].astype(int)
+    assert shown[28, 28] - shown[5, 5] == 90 and shown[28, 28] < shown[20, 28] < 255
 
 
 def test_a_16_bit_tiff_is_searched_by_its_path(detector, tmp_path):

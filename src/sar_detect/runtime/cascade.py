@@ -249,6 +249,8 @@ def _predictors(
             views, weight = ("1",), 0.0
         elif staged and len(experts) > 1 and model is experts[0]:
             views, weight = preset.views[:1], preset.screen_weight
+        elif model.takes_heat and model not in experts:
+            views, weight = preset.heat_views, 1
         else:
             views, weight = preset.views if model in experts else preset.plain_views, 1
         weight = weight if weights is None else weights[index]

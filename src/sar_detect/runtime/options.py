@@ -9,6 +9,7 @@ from typing import Sequence
 import numpy as np
 
 from sar_detect.errors import UsageError
+from sar_detect.runtime.heat import HEAT_VIEWS
 from sar_detect.runtime.presets import PAPER_VIEWS, PRESETS, Preset
 from sar_detect.runtime.scales import PERSON_PX_LIMITS, SizeRange
 
@@ -29,11 +30,12 @@ def adjusted_preset(
         preset = replace(
             preset, min_score=float(min_score), floor=min(preset.floor, max(float(min_score), 0.001))
         )
+    heat_views = HEAT_VIEWS if tta is True else None
     if tta is True:
         tta = preset.views if len(preset.views) > len(PAPER_VIEWS) else PAPER_VIEWS
     if tta is not None:
         views = tuple(tta.split(",") if isinstance(tta, str) else tta or ["1"])
-        preset = replace(preset, views=views, plain_views=views)
+        preset = replace(preset, views=views, plain_views=views, heat_views=heat_views or views)
     if frame_px is not None:
         least, most = FRAME_PX_LIMITS
         if not least <= frame_px <= most:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sar_detect.boxes import sizes_px
+from sar_detect.runtime.heat import strengthened
 from sar_detect.runtime.model import Model
 from sar_detect.runtime.presets import Preset, View
 from sar_detect.runtime.scales import UNDECLARED_PX, Level, SizeRange, best_px, levels_for
@@ -29,7 +30,8 @@ class Predictor:
 
     def tasks_on_tiles(self, rgb: np.ndarray, person_px: SizeRange) -> list[Task]:
         if self.preset.frame_px is None:
-            levels = levels_for(person_px, self.model.person_px, self.preset.zoom)
+            zoom = 1 if self.model.takes_heat else self.preset.zoom  # resampling loses faint people
+            levels = levels_for(person_px, self.model.person_px, zoom)
             return [self._task(rgb, self._tiles(rgb, level, person_px), level) for level in levels]
         level = Level(self.preset.frame_px / max(_size_wh(rgb)), (0, math.inf))
         side = math.ceil(self.preset.frame_px * self.view.zoom)
@@ -69,6 +71,7 @@ class Predictor:
         return tiles(_size_wh(rgb), level.scale * self.view.zoom, overlap_px, self.model.sizes, side)
 
     def _task(self, rgb: np.ndarray, windows: Windows, level: Level) -> Task:
+        rgb = strengthened(rgb) if self.view.is_strengthened else rgb
         return Task(rgb, self.model, windows, self.view.flips, level.person_px, self.floor)
 
 

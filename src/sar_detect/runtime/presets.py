@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from sar_detect.errors import UsageError
+from sar_detect.runtime.heat import HEAT_VIEWS
 
 
 @dataclass(frozen=True)
@@ -14,16 +15,17 @@ class View:
 
     zoom: float = 1.0
     flips: str = ""  # "h" mirrors left and right, "v" top and bottom
+    is_strengthened: bool = False  # "s", for faint thermal pictures
 
     @classmethod
     def parse(cls, text: str) -> View:
-        """From a zoom, flips or both, such as "1", "h" or "0.83hv"."""
-        match = re.fullmatch(r"(\d*\.?\d+)?(h?v?|vh)", str(text).strip().lower())
+        """From a zoom, flips or both, and perhaps "s": "1", "h", "0.83hv" or "1.25s"."""
+        match = re.fullmatch(r"(\d*\.?\d+)?(h?v?|vh)(s?)", str(text).strip().lower())
         if not match or not match[0] or not 0.25 <= float(match[1] or 1) <= 4:
             raise UsageError(
                 f"{text!r} is no view: give a zoom of 0.25 to 4, flips (h, v) or both, as in 0.83h"
             )
-        return cls(float(match[1] or 1), match[2])
+        return cls(float(match[1] or 1), match[2], bool(match[3]))
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Preset:
     models: tuple[str, ...]  # the bundled ones
     views: tuple[str, ...]  # for experts
     plain_views: tuple[str, ...] = ("1",)  # for other models, where each view costs a whole dense pass
+    heat_views: tuple[str, ...] = ("1",)  # for our thermal models, which are small enough for several
     min_score: float = 0.25
     floor: float = 0.05  # weaker boxes are not decoded
     zoom: float = 1.0  # the smallest person searched for is shown this far above the smallest size known
@@ -64,11 +67,12 @@ PRESETS = {
     "live": Preset(
         ALL_MODELS, ("1",), smallest_px=12, candidate_score=0.15, plausible_score=0.2, stops_when_sure=True
     ),
-    "balanced": Preset(ALL_MODELS, ("1",)),
+    "balanced": Preset(ALL_MODELS, ("1",), heat_views=HEAT_VIEWS),
     "accurate": Preset(
         (*DETECTORS, "judge"),
         ("1", "h", "1.2", "0.83h"),
         PAPER_VIEWS,
+        heat_views=HEAT_VIEWS,
         zoom=1.25,
         candidate_score=0.02,
         plausible_score=0.1,
@@ -80,6 +84,7 @@ PRESETS = {
         DETECTORS,
         PAPER_VIEWS,
         PAPER_VIEWS,
+        heat_views=PAPER_VIEWS,
         floor=0.25,
         frame_px=1536,
         max_boxes=3000,
