@@ -82,9 +82,12 @@ def _colours(mission: Mission) -> Iterator[str]:
     asked = (name for settings in mission.runs.settings.values() for name in settings.get("colours", ()))
     for name in dict.fromkeys(asked):
         count = counts.get(name, 0)
-        share = f"all {every:,}" if count == every > 0 else f"ONLY {count:,} of {every:,}"
+        share = f"all {every:,}" if count == every else f"ONLY {count:,} of {every:,}"
         doubt = "; the ground has it too, so many patches are missed" * is_of_the_ground(name)
-        yield f"Searched for {name}: {share} colour pictures{doubt}"
+        if every:
+            yield f"Searched for {name}: {share} colour pictures{doubt}"
+        else:
+            yield f"NOT searched for {name}, since there are no colour pictures"
 
 
 def _placements(mission: Mission) -> Iterator[str]:
