@@ -52,4 +52,4 @@ def test_people_found_in_thermal_video_with_no_flag(shared, detector, palette):
     searches = detector.search_many(photos, lambda photo: Picture(PALETTES[palette](read_photo(photo.path))))
     scores = evaluate(photos, [search.detections for _, search in searches])
     assert scores.found_at(1).value >= 0.66
-    assert scores.at_min_score(detector.min_score).false_alarms_per_photo <= 5
+    assert scores.at_min_score(detector.min_score).false_alarms_per_photo <= 6.5

@@ -47,9 +47,7 @@ def card(folder, numbers=range(10), people=PEOPLE, tags="", side_px=10, hidden_i
         body = b"http://ns.adobe.com/xap/1.0/\0" + xmp
         segment = b"\xff\xe1" + (len(body) + 2).to_bytes(2, "big") + body
         exif = Image.Exif()
-        exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = (
-            f"2024:05:0{day} 12:00:{3 * number:02}"
-        )
+        exif[ExifTags.IFD.Exif] = {ExifTags.Base.DateTimeOriginal: f"2024:05:0{day} 12:00:{3 * number:02}"}
         Image.fromarray(rgb).save(
             f"{folder}/{number}.jpg", quality=95, subsampling=0, extra=segment, exif=exif
         )

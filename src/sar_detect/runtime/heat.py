@@ -5,8 +5,6 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-# The strengthened view finds faint, thin people. Zoomed views blur them, and lose more than they find.
-HEAT_VIEWS = ("1", "hs")
 _GROUND_PX, _CLUTTER_PX = (31, 31), (63, 63)
 _LEAST_CLUTTER = 1.0  # in grey levels, so that the rounding of a blank picture is not magnified
 _HALF_SCALE = 5.0  # a contrast of this many times the clutter reaches half way to white or black

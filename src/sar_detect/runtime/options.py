@@ -9,8 +9,7 @@ from typing import Sequence
 import numpy as np
 
 from sar_detect.errors import UsageError
-from sar_detect.runtime.heat import HEAT_VIEWS
-from sar_detect.runtime.presets import PAPER_VIEWS, PRESETS, Preset
+from sar_detect.runtime.presets import HEAT_VIEWS, PAPER_VIEWS, PRESETS, Preset
 from sar_detect.runtime.scales import PERSON_PX_LIMITS, SizeRange
 
 FRAME_PX_LIMITS = (64, 8192)

@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass
 
 from sar_detect.errors import UsageError
-from sar_detect.runtime.heat import HEAT_VIEWS
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,8 @@ class Preset:
 DETECTORS = ("scout", "expert", "expert_large")
 ALL_MODELS = (*DETECTORS, "judge", "sieve")
 PAPER_VIEWS = ("1", "0.83h", "0.67")  # YOLOv5's, on which the paper builds
+# The strengthened view finds faint, thin people. Zoomed views blur them, and lose more than they find.
+HEAT_VIEWS = ("1", "hs")
 
 PRESETS = {
     "fast": Preset(
