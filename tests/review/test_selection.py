@@ -225,19 +225,21 @@ def test_a_note_goes_on_after_the_photo_has_been_dragged(page, mission):
     assert mission.verdicts(1) == {} and mission.find(1).note == "a man near the pine"
 
 
-def test_an_undo_after_looking_through_a_photo_takes_back_that_and_no_verdict(page, mission):
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_an_undo_after_looking_through_a_photo_takes_back_that_and_no_verdict(page, mission, is_saved):
     page.keyboard.type("p2")
-    for is_saved in False, True:
-        expect(page.locator("#looked")).to_be_enabled()
-        page.keyboard.press("l")
-        if is_saved:
-            mission.verdicts(2)
-            page.keyboard.press("1")
-            page.reload()
-            expect(page.locator("#undo")).to_be_enabled()
-        page.keyboard.press("Backspace")
-        expect(page.locator("#toast")).to_have_text("Undid “Looked through” on empty.jpg")
-        expect(page.locator("#source")).to_contain_text("empty.jpg")
+    expect(page.locator("#source")).to_contain_text("empty.jpg")
+    expect(page.locator("#looked")).to_be_enabled()
+    page.keyboard.press("l")
+    if is_saved:
+        mission.verdicts(2)
+        page.keyboard.press("1")
+        page.reload()
+        expect(page.locator("#undo")).to_be_enabled()
+    page.keyboard.press("Backspace")
+    expect(page.locator("#toast")).to_have_text("Undid “Looked through” on empty.jpg")
+    expect(page.locator("#source")).to_contain_text("empty.jpg")
+    until(lambda: page.evaluate("!Object.keys(localStorage).some((key) => key.includes('outbox'))"))
     assert mission.verdicts(1) == {1: "person"} and not Mission(mission.folder).verdicts.looked
 
 
