@@ -229,7 +229,8 @@ def print_pasted(data: Path, work: Path) -> None:
 def print_cost(data: Path, work: Path) -> None:
     """What whole runs take beyond those with --trust-tags. Only a quiet machine gives true figures."""
     extra_s, count = np.zeros(2), 0
-    with Detector() as detector:
+    # Measured heights change the sizes searched, which would swamp the difference.
+    with Detector(person_px=(20, 160)) as detector:
         for name in FLIGHTS:
             for trust_tags, sign in (True, -1), (False, 1):
                 with tempfile.TemporaryDirectory(dir=work) as folder:

@@ -14,7 +14,7 @@ import statistics
 import sys
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Callable, Sequence
 
@@ -67,7 +67,8 @@ class Cases:
         if not self._args.survey:
             sys.exit("the case `survey` needs --survey FOLDER")
         photos = find_photos([self._args.survey])
-        return self._against_yolo11n("Survey photos of almost nobody", photos[:: math.ceil(len(photos) / 6)])
+        race = self._against_yolo11n("Survey photos of almost nobody", photos[:: math.ceil(len(photos) / 25)])
+        return replace(race, rounds=3)
 
     def seedlings(self) -> Race:
         return self._against_yolo11n("A field of seedlings", find_photos([self._args.data / "cases/flood"]))
