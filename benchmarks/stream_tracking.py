@@ -28,7 +28,7 @@ from stream_rig import (
 from sar_detect import Mission
 from sar_detect.boxes import centres, sizes_px
 from sar_detect.cli.stream_options import BUNDLED_ALERT_SCORE
-from sar_detect.store.records import Alert, Box, FrameRecord
+from sar_detect.store.records import Box
 
 
 def fly(clip: Path, folder: Path, options: list[str]) -> None:
@@ -46,11 +46,10 @@ def fly(clip: Path, folder: Path, options: list[str]) -> None:
         stream.wait()
 
 
-def print_scores(
-    records: list[FrameRecord], alerts: list[Alert], people: np.ndarray, min_score: float, fps: int
-) -> None:
+def print_scores(mission: Mission, people: np.ndarray, fps: int) -> None:
     """`people` are boxes in pixels of the first frame, so that those ahead have negative y."""
-    frames = {r.frame: r for r in records if r.was_searched and r.aircraft and r.aircraft.fix}
+    alerts, min_score = mission.alerts.values(), mission.runs.min_score
+    frames = {r.frame: r for r in mission.pictures if r.was_searched and r.aircraft and r.aircraft.fix}
     north_m = START.to_metres(np.array([record.aircraft.fix[::-1] for record in frames.values()]))[:, 1]
     # Frame numbers are exact where arrival times jitter. It joined at a key frame, so on a whole second.
     joined_s = np.round(np.median(north_m / SPEED_M_S - np.array(list(frames)) / fps))
@@ -77,6 +76,8 @@ def print_scores(
         print(f"| {title} | {len(people_told)} | {each:.2f} | {false / minutes:.1f} |")
 
     print_row("Alerts", Counter(person_at(alert.frame, alert.box) for alert in latest))
+    shown = (max(find.members, key=lambda each: each.seen[0][1].score).seen[0] for find in mission.finds())
+    print_row("Finds", Counter(person_at(r.frame, s.box) for r, s in shown if r.frame in frames))
     tracks = {(s.track, person) for _, s, person in boxes if s.score >= min_score}
     print_row(f"Tracks with a box at {min_score:g}", Counter(person for _, person in tracks))
     for least in (min_score, BUNDLED_ALERT_SCORE):
@@ -93,10 +94,7 @@ def main() -> None:
     clip, people = flight_over(args)
     with tempfile.TemporaryDirectory() as name:
         fly(clip, Path(name), options)
-        mission = Mission(Path(name) / "out")
-        print_scores(
-            mission.pictures, list(mission.alerts.values()), people, mission.runs.min_score, args.fps
-        )
+        print_scores(Mission(Path(name) / "out"), people, args.fps)
 
 
 if __name__ == "__main__":
