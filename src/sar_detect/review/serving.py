@@ -45,7 +45,10 @@ class Server:
     def close(self) -> None:
         """Requests in hand are finished first."""
         self._server.task_dispatcher.shutdown()
-        self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
+        trigger = self._server.trigger
+        with trigger.lock:  # or a request could wake the loop first, which would close the trigger under us
+            trigger.thunks.append(lambda: wasyncore.close_all(self._channels))
+            trigger.pull_trigger()
         self._thread.join()
 
 
