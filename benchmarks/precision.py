@@ -64,7 +64,8 @@ def rounded_to_fp16(path: Path, folder: Path) -> Path:
     save_model(model, folder / path.name)
 
     with closing(open_backend(folder / path.name, "onnxruntime")) as backend:
-        logits = next(backend.infer([np.full((1, 112, 112, 3), 99, np.uint8)]))[0]
+        side_px = backend.input.shape[1] or 112
+        logits = next(backend.infer([np.full((1, side_px, side_px, 3), 99, np.uint8)]))[0]
     assert (logits == logits.astype(np.float16)).all(), "ONNX Runtime optimised the rounding away"
     return folder / path.name
 
